@@ -1,0 +1,28 @@
+"""The `raycls` command. Each command imports what it needs when it runs, so that `--help` answers at once."""
+
+import logging
+from typing import Any
+
+import click
+
+from raycls.errors import RayclsError
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # click ends quietly when the reader of a pipe has had enough
+            raise
+        except (RayclsError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=Commands)
+@click.version_option(package_name="raycls")
+def main() -> None:
+    """Train, compare and serve social recommenders."""
+    logger = logging.getLogger("raycls")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False

@@ -1,0 +1,1 @@
+"""Ids, data sets, splits and samples. Nothing here needs torch."""

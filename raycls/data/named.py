@@ -1,0 +1,112 @@
+"""The named data sets: where their raw files come from, and how they are read."""
+
+import os
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import pooch
+from scipy.io import loadmat
+
+from raycls.data.dataset import Dataset
+from raycls.data.synthetic import planted_communities
+from raycls.errors import RayclsError, unknown
+
+
+@dataclass(frozen=True)
+class RawFile:
+    folder: str
+    name: str
+    sha256: str | None
+    """None for a file whose copies differ in their line ends."""
+    url: str
+    archive_sha256: str | None = None
+    """Set when `url` is a zip archive that holds the file."""
+
+
+def lastfm_file(name: str, sha256: str | None = None) -> RawFile:
+    url = "https://files.grouplens.org/datasets/hetrec2011/hetrec2011-lastfm-2k.zip"
+    return RawFile("lastfm", name, sha256, url, "6738f48195667ff03caaab4d32ca9a3133d8cc026b7c3cdaf6ce1010e913c59c")
+
+
+def _ciao_file(name: str, mirror: str, sha256: str) -> RawFile:
+    # The publisher's own links are unreliable, so these are copies pinned to a commit.
+    return RawFile("ciao", name, sha256, f"https://raw.githubusercontent.com/{mirror}/{name}")
+
+
+_SOCIALLGN = "leo0481/SocialLGN/f844a417a9ae0402ee4593ff4d21fba2f5b17cb9/data/raw/ciao"
+_GRAPHREC = "Wang-Shuo/GraphRec_PyTorch/5768c61f66b238dc057c09535b00eec687daac2c/datasets/Ciao"
+
+LASTFM_LISTENS = lastfm_file("user_artists.dat", "001400dc3c7d2667fca6e4ea6dc6acc31a9dd28ad5cd0f74cea988c019934d3b")
+LASTFM_FRIENDS = lastfm_file("user_friends.dat", "9a3a8f7fa5f5ec832335e5b58ed69a4cf27c6f6f6afcde62134810eea46445a7")
+CIAO_RATINGS = _ciao_file(
+    "rating_with_timestamp.mat", _SOCIALLGN, "488e9aa5f60e6a52a972795b6402f922fc0d9d273152f4d124a5c5bdefb86a71"
+)
+CIAO_TRUST = _ciao_file(
+    "trustnetwork.mat", _GRAPHREC, "0a8963ed22e6b534ce8d14e478f54ce0af6f5a3440a67ed5a35e62486580ce3a"
+)
+CIAO_PUBLISHED_TRUST = _ciao_file(
+    "trust.mat", _SOCIALLGN, "97c8617b015a29e8a2d53dadec1279b575551c0a0949951e84affc0e598e7a1a"
+)
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("RAYCLS_DATA") or pooch.os_cache("raycls")).expanduser()
+
+
+def fetch(file: RawFile) -> Path:
+    """The checked file in the data folder, downloaded if it is absent. A file that is there is never replaced."""
+    path = data_folder() / file.folder / file.name
+    if not path.exists():
+        try:
+            _download(file, path)
+        except (OSError, ValueError) as error:
+            what = f"unpack {file.name} from it" if file.archive_sha256 else "put it"
+            raise RayclsError(
+                f"{path} is missing and could not be downloaded ({error}). Get {file.url} and {what} in {path.parent}."
+            ) from None
+    if file.sha256 and pooch.file_hash(str(path)) != file.sha256:
+        raise RayclsError(f"{path} is corrupt: its SHA-256 is not {file.sha256}. Delete it to download it again.")
+    return path
+
+
+def _download(file: RawFile, path: Path) -> None:
+    if not file.archive_sha256:
+        pooch.retrieve(file.url, file.sha256, path.name, path.parent)
+        return
+    archive = pooch.retrieve(file.url, file.archive_sha256, file.url.rpartition("/")[2], path.parent)
+    with zipfile.ZipFile(archive) as members, TemporaryDirectory(dir=path.parent) as staging:
+        Path(members.extract(file.name, staging)).replace(path)
+
+
+def _lastfm() -> Dataset:
+    listens = pd.read_table(fetch(LASTFM_LISTENS), header=0, names=["user", "item", "weight"])
+    friends = pd.read_table(fetch(LASTFM_FRIENDS), header=0, names=["user", "friend"])
+    return Dataset.from_ids("lastfm", listens, friends, default_split="published")
+
+
+def _ciao(name: str, trust: RawFile) -> Dataset:
+    ratings = loadmat(fetch(CIAO_RATINGS))["rating"].astype(np.int64)  # user, item, category, rating, helpfulness, time
+    links = loadmat(fetch(trust))[Path(trust.name).stem].astype(np.int64)
+    interactions = pd.DataFrame(ratings[:, [0, 1, 3, 5]], columns=["user", "item", "weight", "time"])
+    friends = pd.DataFrame(links, columns=["user", "friend"])
+    return Dataset.from_ids(name, interactions, friends, default_split="published")
+
+
+NAMED: dict[str, Callable[[], Dataset]] = {
+    "demo": planted_communities,
+    "lastfm": _lastfm,
+    "ciao": partial(_ciao, "ciao", CIAO_TRUST),
+    "ciao-published": partial(_ciao, "ciao-published", CIAO_PUBLISHED_TRUST),
+}
+
+
+def load_named(name: str) -> Dataset:
+    if name not in NAMED:
+        raise unknown("data set", name, NAMED)
+    return NAMED[name]()

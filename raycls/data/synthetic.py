@@ -1,0 +1,55 @@
+"""Generated data: a small set with a planted answer, and power-law data of any size."""
+
+import numpy as np
+import pandas as pd
+
+from raycls.data.dataset import Dataset
+
+
+def _dataset(name: str, pairs: np.ndarray, links: np.ndarray) -> Dataset:
+    interactions = pd.DataFrame(pairs, columns=["user", "item"]).drop_duplicates()
+    return Dataset.from_ids(name, interactions, pd.DataFrame(links, columns=["user", "friend"]))
+
+
+def _power_law(size: int, exponent: float) -> np.ndarray:
+    weights = np.arange(1, size + 1) ** -exponent
+    return weights / weights.sum()
+
+
+def planted_communities(
+    users: int = 600, items: int = 900, communities: int = 10, false_friends: float = 0.2, seed: int = 0
+) -> Dataset:
+    """Users and items belong to community `id % communities`, and mostly keep to it.
+
+    Three users in ten have only two to five items, so that their friends say more than their history.
+    """
+    rng = np.random.default_rng(seed)
+
+    def members(owners: np.ndarray, ranks: np.ndarray, stray_share: float) -> np.ndarray:
+        strays = rng.random(len(owners)) < stray_share
+        return ranks * communities + np.where(strays, rng.integers(communities, size=len(owners)), owners % communities)
+
+    draws = np.where(rng.random(users) < 0.3, rng.integers(2, 6, users), rng.integers(35, 80, users))
+    listeners = np.repeat(np.arange(users), draws)
+    ranks = rng.choice(items // communities, len(listeners), p=_power_law(items // communities, 0.7))
+    askers = np.repeat(np.arange(users), 4)
+    friends = members(askers, rng.integers(users // communities, size=len(askers)), false_friends)
+    pairs = np.column_stack([listeners, members(listeners, ranks, 0.15)])
+    return _dataset("demo", pairs, np.column_stack([askers, friends]))
+
+
+def power_law(users: int, items: int, interactions: int, links: int, seed: int = 0) -> Dataset:
+    """Long-tailed activity, popularity and friend counts, as in Ciao, for measuring speed and memory.
+
+    Every user and item appears. Repeated draws are merged, so the last two counts fall short by a few percent.
+    """
+    rng = np.random.default_rng(seed)
+
+    def draw(size: int, count: int, exponent: float) -> np.ndarray:
+        skewed = rng.permutation(size)[rng.choice(size, count - size, p=_power_law(size, exponent))]
+        return rng.permutation(np.concatenate([np.arange(size), skewed]))
+
+    # Popular items come from a fifth of the catalogue, which leaves most items with one user.
+    popular = rng.permutation(items)[draw(items // 5, interactions - items, 0.6)]
+    pairs = np.column_stack([draw(users, interactions, 0.6), np.concatenate([np.arange(items), popular])])
+    return _dataset("power-law", pairs, draw(users, 2 * links, 0.6).reshape(-1, 2))

@@ -1,0 +1,15 @@
+"""Errors that are shown to the user as one message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RayclsError(Exception):
+    """Something the user can put right. The message names the cause."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> RayclsError:
+    """The error for a name that is not among `known`, with the likeliest fix."""
+    choices = list(known)
+    hint = "".join(f" Did you mean {close!r}?" for close in get_close_matches(name, choices, n=1))
+    return RayclsError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices) or 'nothing'}.")

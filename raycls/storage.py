@@ -1,0 +1,113 @@
+"""Files at a local path or a URI, written so that a reader never sees half of one."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import fs
+
+from raycls.errors import RayclsError
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or folder on any `pyarrow.fs` file system."""
+
+    filesystem: fs.FileSystem
+    path: str
+    scheme: str = ""
+
+    @classmethod
+    def of(cls, place: str | os.PathLike[str]) -> Self:
+        text = os.fspath(place)
+        if "://" not in text:
+            return cls(fs.LocalFileSystem(), Path(text).expanduser().resolve().as_posix())
+        try:
+            filesystem, path = fs.FileSystem.from_uri(text)
+        except (pa.ArrowInvalid, OSError) as error:
+            raise RayclsError(f"Cannot open {text}: {error}") from None
+        scheme = "" if isinstance(filesystem, fs.LocalFileSystem) else text.partition("://")[0] + "://"
+        return cls(filesystem, path.rstrip("/"), scheme)
+
+    def __str__(self) -> str:
+        return self.scheme + self.path
+
+    def __truediv__(self, name: str) -> Self:
+        return type(self)(self.filesystem, f"{self.path}/{name}", self.scheme)
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> Self:
+        return type(self)(self.filesystem, self.path.rpartition("/")[0], self.scheme)
+
+    @property
+    def is_local(self) -> bool:
+        return not self.scheme
+
+    def exists(self) -> bool:
+        return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
+
+    def children(self) -> list[Self]:
+        """What the folder holds, by name, without hidden entries. A missing folder holds nothing."""
+        entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return [self / name for name in sorted(entry.base_name for entry in entries) if not name.startswith(".")]
+
+    def read(self) -> bytes:
+        with self.filesystem.open_input_file(self.path) as file:
+            return file.read()
+
+    def write(self, content: bytes) -> None:
+        """Replace this file, or leave it as it was."""
+        if not self.is_local:  # an object store shows an upload only once it is whole
+            with self.filesystem.open_output_stream(self.path, compression=None) as upload:
+                upload.write(content)
+            return
+        staged = self._staging()
+        try:
+            with Path(staged.path).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            Path(staged.path).replace(self.path)
+        finally:
+            staged.delete()
+
+    def write_folder(self, files: Mapping[str, bytes]) -> None:
+        """Create this folder whole. Object stores cannot rename, so there the last file marks it complete."""
+        staged = self._staging() if self.is_local else self
+        try:
+            for name, content in files.items():
+                (staged / name).write(content)
+            if self.is_local:
+                Path(staged.path).rename(self.path)
+        finally:
+            if self.is_local:
+                staged.delete()
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            is_folder = self.filesystem.get_file_info(self.path).type == fs.FileType.Directory
+            (self.filesystem.delete_dir if is_folder else self.filesystem.delete_file)(self.path)
+
+    def _staging(self) -> Self:
+        self.filesystem.create_dir(self.parent.path)
+        return self.parent / f".partial-{uuid.uuid4().hex}"
+
+
+def to_parquet(table: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    return sink.getvalue().to_pybytes()
+
+
+def from_parquet(content: bytes) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)

@@ -1,0 +1,30 @@
+import pytest
+
+from raycls.data import named
+from raycls.data.synthetic import planted_communities
+
+
+@pytest.fixture(scope="session")
+def demo():
+    return planted_communities()
+
+
+def real_data(name, files):
+    if not all((named.data_folder() / file.folder / file.name).exists() for file in files):
+        pytest.skip(f"{name} is not in the data folder, and tests download nothing")
+    return named.load_named(name)
+
+
+@pytest.fixture(scope="session")
+def lastfm():
+    return real_data("lastfm", [named.LASTFM_LISTENS, named.LASTFM_FRIENDS])
+
+
+@pytest.fixture(scope="session")
+def ciao():
+    return real_data("ciao", [named.CIAO_RATINGS, named.CIAO_TRUST])
+
+
+@pytest.fixture(scope="session")
+def ciao_published():
+    return real_data("ciao-published", [named.CIAO_RATINGS, named.CIAO_PUBLISHED_TRUST])
