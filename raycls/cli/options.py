@@ -1,0 +1,49 @@
+"""The options that say which data a command works on."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import click
+
+from raycls.errors import RayclsError
+
+_OWN_FILE_OPTIONS = {  # key of OwnFiles: flag, metavar, help
+    "interactions": ("--interactions", "FILE", "Your own interactions: text, Parquet or .mat."),
+    "friends": ("--friends", "FILE", "Your own friendships."),
+    "test": ("--test", "FILE", "Your own test interactions, in place of a random split."),
+    "name": ("--data-name", "NAME", "What to call your data.  [default: the file's name]"),
+    "format": ("--input-format", "table|lists", "'lists' has a user and all their items on each line."),
+    "user_column": ("--user-column", "COLUMN", "A column is a heading, or a position from 1."),
+    "item_column": ("--item-column", "COLUMN", "The item's column."),
+    "rating_column": ("--rating-column", "COLUMN", "The rating's or count's column, or 'none'."),
+    "time_column": ("--time-column", "COLUMN", "The time's column, or 'none'."),
+    "time_format": ("--time-format", "PATTERN", "How dates are written, such as %d/%m/%Y."),
+    "friend_user_column": ("--friend-user-column", "COLUMN", "The friends file's first user."),
+    "friend_column": ("--friend-column", "COLUMN", "The friends file's second user."),
+    "trust_column": ("--trust-column", "COLUMN", "The friends file's trust value, or 'none'."),
+    "min_rating": ("--min-rating", "NUMBER", "Drop interactions rated lower."),
+}
+
+
+def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the data options, and hand the command their outcome as `source: str | OwnFiles`."""
+
+    @wraps(command)
+    def with_source(*args: Any, named_data: str | None, **options: Any) -> Any:
+        own = {key: value for key in _OWN_FILE_OPTIONS if (value := options.pop(f"own_{key}")) is not None}
+        if named_data is not None:
+            if own:
+                flag = _OWN_FILE_OPTIONS[next(iter(own))][0]
+                raise RayclsError(f"{flag} is for your own files, and cannot be combined with --data.")
+            return command(*args, source=named_data, **options)
+        if "interactions" not in own:
+            raise RayclsError("Name the data: --data NAME, or --interactions FILE [--friends FILE].")
+        from raycls.data.sources import OwnFiles
+
+        return command(*args, source=OwnFiles.parse(own, "option"), **options)
+
+    for key, (flag, metavar, text) in reversed(_OWN_FILE_OPTIONS.items()):
+        click.option(flag, f"own_{key}", metavar=metavar, help=text)(with_source)
+    click.option("--data", "named_data", metavar="NAME", help="demo, lastfm, ciao or ciao-published.")(with_source)
+    return with_source

@@ -1,0 +1,32 @@
+"""What a user can say about their files when it cannot be told from the files."""
+
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from raycls.config import Settings
+
+
+class Layout(Settings):
+    """A column is named by its heading or by its position, counted from 1."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    format: Literal["table", "lists"] = "table"
+    """`lists` has a user and then all their items on each line, as LightGCN's files do."""
+    user_column: str | None = None
+    item_column: str | None = None
+    rating_column: str | None = None
+    """A rating, a play count or any other strength. `none` ignores it."""
+    time_column: str | None = None
+    """`none` ignores it."""
+    time_format: str | None = None
+    """A `strptime` pattern, for dates such as 01/02/2024 that can be read in two ways."""
+    friend_user_column: str | None = None
+    """The friends file's first user."""
+    friend_column: str | None = None
+    """The friends file's second user."""
+    trust_column: str | None = None
+    """A link whose value here is not positive is no friendship. `none` ignores it."""
+    min_rating: float | None = None
+    """Interactions rated lower are dropped."""
