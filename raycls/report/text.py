@@ -1,0 +1,63 @@
+"""A report for the terminal. Plots are left out."""
+
+import textwrap
+from collections.abc import Sequence
+
+import click
+from rich.cells import cell_len
+
+from raycls.report.page import Cell, Section, Table
+
+WIDTH = 120
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks and control characters, which would otherwise act on the terminal or break a row."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def text_table(table: Table, styled: bool = False) -> str:
+    """Aligned columns. A bold cell ends in `*`, so that it survives a pipe; `styled` adds the terminal's bold."""
+    rows = [
+        [Cell(printable(cell.text) + "*" * cell.bold, cell.bold) for cell in row]
+        for row in ([Cell(text) for text in table.header], *table.cells)
+    ]
+    widths = [max(cell_len(cell.text) for cell in column) for column in zip(*rows, strict=True)]
+
+    # To fit the width, first wrap the row names between words, then narrow the gaps.
+    longest_word = max((cell_len(word) for row in rows for word in row[0].text.split()), default=1)
+    gaps = len(widths) - 1
+    widths[0] = min(widths[0], max(longest_word + 2, WIDTH - sum(widths[1:]) - 2 * gaps))
+    gap = "  " if sum(widths) + 2 * gaps <= WIDTH else " "
+
+    def padded(cell: Cell, width: int) -> str:
+        shown = click.style(cell.text, bold=True) if styled and cell.bold else cell.text
+        return shown + " " * (width - cell_len(cell.text))
+
+    def lines_of(row: list[Cell]) -> list[str]:
+        name, *rest = textwrap.wrap(row[0].text, widths[0], subsequent_indent="  ", break_on_hyphens=False) or [""]
+        return [gap.join(map(padded, [Cell(name, row[0].bold), *row[1:]], widths)), *rest]
+
+    titles, start = [], 0
+    for title, columns in table.spans:
+        width = sum(widths[start : start + columns]) + len(gap) * (columns - 1)
+        titles.append(f"{printable(title)} ".ljust(width, "─") if title else " " * width)
+        start += columns
+
+    rule = "─" * (sum(widths) + len(gap) * gaps)
+    header, *body = map(lines_of, rows)
+    lines = [printable(table.caption), gap.join(titles), *header, rule, *(line for row in body for line in row)]
+    return "\n".join(line.rstrip() for line in lines if line)
+
+
+def text_page(sections: Sequence[Section], styled: bool = False) -> str:
+    parts = []
+    for section in sections:
+        title = printable(section.title)
+        parts.append(f"{title}\n{'═' * cell_len(title)}")
+        for block in section.blocks:
+            if isinstance(block, str):
+                parts.append(textwrap.fill(printable(block), WIDTH, break_on_hyphens=False))
+            elif isinstance(block, Table):
+                parts.append(text_table(block, styled))
+    return "\n\n".join(parts) + "\n"
