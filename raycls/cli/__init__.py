@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from raycls.cli.check import check
 from raycls.errors import RayclsError
 
 
@@ -26,3 +27,6 @@ def main() -> None:
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+
+main.add_command(check)

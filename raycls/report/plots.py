@@ -1,0 +1,166 @@
+"""The plots of a benchmark. One that its runs hold no data for is left out."""
+
+import io
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import ceil, nan
+
+import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from raycls.errors import unknown
+from raycls.records import SELECTION_METRIC
+from raycls.report.comparison import Comparison
+from raycls.report.layout import metric_title
+from raycls.report.page import Plot
+from raycls.report.setups import MODEL_ORDER, Benchmark, Setup, grouped
+from raycls.report.text import printable
+
+METRIC = metric_title(SELECTION_METRIC)
+THRESHOLDS = ("behaviour_threshold", "social_threshold")
+HISTORY_EDGES = (-1, 0, 1, 3, 5, 10, 20, 40, 80, 160)
+"""A bin runs from just above one edge up to the next. The cold-start split's lengths each get their own."""
+HISTORY_LABELS = (
+    *(str(high) if high == low + 1 else f"{low + 1}–{high}" for low, high in pairwise(HISTORY_EDGES)),
+    f"{HISTORY_EDGES[-1] + 1}+",
+)
+PANEL_INCHES = (10, 3.8)
+MOST_LINES = 10
+FILE_FORMATS = ("png", "svg", "pdf")
+
+
+def benchmark_plots(comparison: Comparison) -> Iterator[Plot]:
+    benchmark = comparison.benchmark
+    grids = _threshold_grids(benchmark)
+    on_a_grid = {setup for grid in grids for setup in grid}
+    setups = [setup for setup in benchmark.setups if setup.is_default or setup not in on_a_grid]
+
+    for some in _batches([setup for setup in setups if any(run.record.curve for run in setup.runs)]):
+        figure, (axes,) = _panels(1)
+        _draw_curves(axes, some)
+        yield Plot(figure, f"Learning curves: validation {METRIC} by epoch, with a line for each seed.")
+    for some in _batches(benchmark.defaults or setups):
+        figure, (axes,) = _panels(1)
+        _draw_by_history(axes, some, SELECTION_METRIC, f"Test {METRIC}")
+        yield Plot(figure, "Accuracy by history length. Bars are one standard error over users.")
+    for grid in grids:
+        plainest = min(grid, key=lambda setup: len(setup.variant))
+        caption = f"{METRIC} by threshold, as means over seeds, with all else as in {plainest.name}."
+        yield Plot(_heat_maps(comparison, grid), f"{caption} Choose thresholds on validation, not on test.")
+    for some in _batches([setup for setup in setups if all("social_weight" in run.users for run in setup.runs)]):
+        figure, (axes,) = _panels(1)
+        _draw_by_history(axes, some, "social_weight", "Social weight")
+        yield Plot(figure, "The gate's social weight by history length. Bars are one standard error over users.")
+
+
+def history_image(benchmarks: list[Benchmark], file_format: str) -> bytes:
+    """Accuracy by history length as an image file, with a panel for each benchmark."""
+    if file_format not in FILE_FORMATS:
+        raise unknown("plot file type", file_format, FILE_FORMATS)
+    figure, panels = _panels(len(benchmarks))
+    for axes, benchmark in zip(panels, benchmarks, strict=True):
+        _draw_by_history(axes, benchmark.defaults or benchmark.setups, SELECTION_METRIC, f"Test {METRIC}")
+        axes.set_title(printable(benchmark.title), loc="left", parse_math=False)
+    image = io.BytesIO()
+    figure.savefig(image, format=file_format, dpi=120)
+    return image.getvalue()
+
+
+def by_history(setup: Setup, column: str) -> pd.DataFrame:
+    """The `mean`, its standard error `sem` and the `count` of users, for each bin of history length that has any."""
+    users = pd.concat([run.users for run in setup.runs], ignore_index=True)
+    users["bin"] = np.searchsorted(HISTORY_EDGES, users["train_items"]) - 1
+    return users.groupby(["bin", "user_row"])[column].mean().groupby("bin").agg(["mean", "sem", "count"])
+
+
+def _draw_by_history(axes: Axes, setups: list[Setup], column: str, label: str) -> None:
+    summaries = [by_history(setup, column) for setup in setups]
+    counts = pd.concat([summary["count"] for summary in summaries], axis=1).max(axis=1).sort_index()
+    nudges = (np.arange(len(setups)) - (len(setups) - 1) / 2) * 0.25 / len(setups)  # or the bars would hide each other
+    lines = []
+    for summary, nudge, colour in zip(summaries, nudges, _colours(setups), strict=True):
+        places = counts.index.get_indexer(summary.index) + nudge
+        bars = axes.errorbar(places, summary["mean"], summary["sem"], color=colour, marker="o", ms=4, elinewidth=0.6)
+        lines.append(bars.lines[0])
+    axes.set_xticks(range(len(counts)), [f"{HISTORY_LABELS[index]}\n({count:,.0f})" for index, count in counts.items()])
+    _finish(axes, lines, setups, "Training items (users)", label)
+
+
+def _draw_curves(axes: Axes, setups: list[Setup]) -> None:
+    lines = []
+    for setup, colour in zip(setups, _colours(setups), strict=True):
+        for curve in (run.record.curve for run in setup.runs):
+            epochs, scores = [point.epoch for point in curve], [point.validation for point in curve]
+            (line,) = axes.plot(epochs, scores, color=colour, linewidth=1.2, marker=".", markersize=3)
+        lines.append(line)
+    _finish(axes, lines, setups, "Epoch", f"Validation {METRIC}")
+
+
+def _threshold_grids(benchmark: Benchmark) -> list[list[Setup]]:
+    """Sets of setups that differ in the two thresholds and in nothing else."""
+
+    def all_else(setup: Setup) -> str:
+        return json.dumps([setup.model, setup.choices | dict.fromkeys(THRESHOLDS)], sort_keys=True)
+
+    masked = [setup for setup in benchmark.setups if all(setup.choices.get(name) is not None for name in THRESHOLDS)]
+    return [grid for grid in grouped(masked, all_else) if len(set(map(_thresholds, grid))) == len(grid) > 1]
+
+
+def _thresholds(setup: Setup) -> tuple[float, ...]:
+    return tuple(setup.choices[name] for name in THRESHOLDS)
+
+
+def _heat_maps(comparison: Comparison, grid: list[Setup]) -> Figure:
+    panels = {
+        "Validation": [pd.Series([run.record.validation for run in setup.runs], dtype=float).mean() for setup in grid],
+        "Test, overall": [comparison.scores[setup, "all", SELECTION_METRIC].mean for setup in grid],
+        "Test, cold": [comparison.scores[setup, "cold", SELECTION_METRIC].mean for setup in grid],
+    }
+    panels = {title: means for title, means in panels.items() if not np.isnan(means).all()}
+    figure = Figure(figsize=PANEL_INCHES, layout="constrained")
+    for axes, (title, means) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
+        table = pd.Series(means, pd.MultiIndex.from_tuples(map(_thresholds, grid))).unstack(fill_value=nan)
+        image = axes.imshow(table, cmap="viridis", origin="lower", aspect="auto")
+        for (row, column), mean in np.ndenumerate(table.to_numpy()):
+            if not np.isnan(mean):
+                colour = "black" if image.norm(mean) > 0.6 else "white"
+                size = min(9, 36 / len(table.columns))
+                axes.text(column, row, f"{mean:.4f}", ha="center", va="center", color=colour, size=size)
+        axes.set_xticks(range(len(table.columns)), [f"{value:g}" for value in table.columns])
+        axes.set_yticks(range(len(table.index)), [f"{value:g}" for value in table.index])
+        axes.set(title=title, ylabel=THRESHOLDS[0], xlabel=THRESHOLDS[1])
+    return figure
+
+
+def _batches(setups: list[Setup]) -> list[list[Setup]]:
+    """No more lines to a plot than there are colours."""
+    return [setups[index * MOST_LINES :][:MOST_LINES] for index in range(ceil(len(setups) / MOST_LINES))]
+
+
+def _colours(setups: list[Setup]) -> list[str]:
+    """A built-in model keeps its colour from plot to plot; other setups take the colours left."""
+    own = {setup.name: MODEL_ORDER.index(setup.name) for setup in setups if setup.name in MODEL_ORDER}
+    spare = (index for index in range(MOST_LINES + len(setups)) if index not in own.values())
+    return [f"C{own[setup.name] if setup.name in own else next(spare)}" for setup in setups]
+
+
+def _panels(count: int) -> tuple[Figure, list[Axes]]:
+    width, height = PANEL_INCHES
+    figure = Figure(figsize=(width, height * count), layout="constrained")
+    return figure, list(figure.subplots(count, squeeze=False)[:, 0])
+
+
+def _finish(axes: Axes, lines: Sequence[Artist], setups: list[Setup], xlabel: str, ylabel: str) -> None:
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.set_ylim(bottom=0)
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    names = [textwrap.fill(printable(setup.name), 32) for setup in setups]
+    legend = axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
