@@ -57,6 +57,8 @@ class Dataset:
     test_pairs: pd.DataFrame | None = None
     """A user's own test set, by `user` and `item` id. It adds no id above, so it cannot sway training."""
     default_split: str = "random"
+    lines: dict[str, np.ndarray] = field(default_factory=dict)
+    """Where in their files those rows are. `notes.REASONS` explains the keys."""
 
     @classmethod
     def from_ids(
@@ -65,11 +67,14 @@ class Dataset:
         interactions: pd.DataFrame,
         friends: pd.DataFrame | None = None,
         *,
-        notes: dict[str, int] | None = None,
+        lines: dict[str, np.ndarray] | None = None,
         test_pairs: pd.DataFrame | None = None,
         default_split: str = "random",
     ) -> Self:
-        """Map clean frames: `user`, `item` and perhaps numeric `weight` and `time`; `user` and `friend`."""
+        """Map clean frames: `user`, `item` and perhaps numeric `weight` and `time`; `user` and `friend`.
+
+        Their index is each row's line. `lines` has the rows that the cleaning noted.
+        """
         if friends is None:
             friends = pd.DataFrame({"user": [], "friend": []}, dtype=str)
         users = IdMap.of(interactions["user"], friends["user"], friends["friend"])
@@ -79,16 +84,18 @@ class Dataset:
             | {column: interactions[column].to_numpy() for column in MERGE_RULES if column in interactions}
         )
         named = np.column_stack([users.rows_of(friends["user"]), users.rows_of(friends["friend"])])
-        between_two = named[named[:, 0] != named[:, 1]]
-        directed = np.unique(between_two, axis=0)
+        is_self = named[:, 0] == named[:, 1]
+        is_repeat = pd.DataFrame(named).duplicated().to_numpy() & ~is_self
+        directed = named[~is_self & ~is_repeat]
         links = np.unique(np.sort(directed, axis=1), axis=0)
-        counted = {
-            "repeated_interactions": int(events.duplicated(["user_row", "item_row"]).sum()),
-            "self_links": len(named) - len(between_two),
-            "repeated_links": len(between_two) - len(directed),
-            "one_way_links": 2 * len(links) - len(directed),
+        lines = (lines or {}) | {
+            "repeated_interactions": interactions.index[events.duplicated(["user_row", "item_row"])].to_numpy(),
+            "self_links": friends.index[is_self].to_numpy(),
+            "repeated_links": friends.index[is_repeat].to_numpy(),
         }
-        return cls(name, users, items, events, links, (notes or {}) | counted, test_pairs, default_split)
+        notes = {reason: len(found) for reason, found in lines.items()}
+        notes["one_way_links"] = 2 * len(links) - len(directed)
+        return cls(name, users, items, events, links, notes, test_pairs, default_split, lines)
 
     @property
     def shape(self) -> tuple[int, int]:

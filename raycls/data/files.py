@@ -1,43 +1,68 @@
 """A user's interactions and friends, from files or frames, cleaned in one way."""
 
+import logging
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
+from raycls.data import cells, columns, notes
+from raycls.data.columns import Role
 from raycls.data.dataset import Dataset
-from raycls.data.layout import Layout
+from raycls.data.layout import DETECTED, Layout
+from raycls.data.named import NAMED
+from raycls.data.tables import Place, Table, frame_table, open_lists, open_table
+from raycls.errors import RayclsError
 
-Place = str | os.PathLike[str]
-DETECTED = Layout()
+log = logging.getLogger(__name__)
+
+Source = Place | pd.DataFrame
+Lines = dict[str, np.ndarray]
+"""The lines of the rows that were dropped or only partly read, by reason."""
 
 
 def read_table(path: Place, header: bool | None = None) -> pd.DataFrame:
-    """Text cells, indexed by line. Without a header the columns are "1", "2", ..."""
-    table = pd.read_csv(path, sep=None, engine="python", dtype=str, keep_default_na=False, header=0 if header else None)
-    return table if header else table.rename(columns=lambda position: str(position + 1))
+    """Text cells, indexed by line. Without a header the columns are "1", "2", ...
+
+    By default the first row is a header if it has no number and stands above a column of numbers.
+    """
+    table = open_table(path, lambda row: False, header)
+    text = pd.DataFrame({position: cells.as_text(column) for position, column in table.cells.items()})
+    return text.set_axis(table.headings or [str(position + 1) for position in text.columns], axis=1)
 
 
-def read_interactions(source: Place | pd.DataFrame, layout: Layout = DETECTED) -> pd.DataFrame:
-    """`user` and `item` as text, and numeric `weight` and `time` if the source has them."""
-    table = source if isinstance(source, pd.DataFrame) else read_table(source)
-    return table.iloc[:, :2].astype(str).set_axis(["user", "item"], axis=1)
+def read_interactions(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
+    """`user` and `item` as text, and numeric `weight` and `time` if the source has them, indexed by line."""
+    return _interactions(source, layout, {})
 
 
-def read_friends(source: Place | pd.DataFrame, layout: Layout = DETECTED) -> pd.DataFrame:
-    """`user` and `friend` as text."""
-    return read_interactions(source, layout).set_axis(["user", "friend"], axis=1)
+def read_friends(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
+    """`user` and `friend` as text, indexed by line, without distrust."""
+    return _friends(source, layout, {})
 
 
-def dataset_from_files(
-    name: str, interactions: Place, friends: Place | None, test: Place | None, layout: Layout
+def own_dataset(
+    name: str, interactions: Source, friends: Source | None, test: Source | None, layout: Layout
 ) -> Dataset:
-    return Dataset.from_ids(
-        name,
-        read_interactions(interactions, layout),
-        None if friends is None else read_friends(friends, layout),
-        test_pairs=None if test is None else read_interactions(test, layout),
-        default_split="random" if test is None else "given",
-    )
+    lines: Lines = {}
+    events = _interactions(interactions, layout, lines)
+    if events.empty:
+        dropped = "".join(f" {notes.describe(reason, len(found))}." for reason, found in lines.items())
+        raise RayclsError(f"{_label(interactions, 'interactions')} has no usable interaction.{dropped}")
+    links = test_pairs = None
+    if friends is not None:
+        links = _friends(friends, layout, lines)
+        _require_shared_users(events, links, _label(interactions, "interactions"), _label(friends, "friends"))
+    if test is not None:
+        test_pairs = _interactions(test, layout, lines, notes.TEST_PREFIX)
+        if test_pairs.empty:
+            raise RayclsError(f"{_label(test, 'test')} has no usable interaction.")
+        is_repeat = test_pairs.duplicated(["user", "item"])
+        test_pairs = test_pairs[~_note(lines, notes.TEST_PREFIX + "repeated_interactions", is_repeat)]
+    split = "random" if test is None else "given"
+    return Dataset.from_ids(own_name(name), events, links, lines=lines, test_pairs=test_pairs, default_split=split)
 
 
 def dataset_from_frames(
@@ -48,4 +73,107 @@ def dataset_from_frames(
     name: str = "frames",
     layout: Layout = DETECTED,
 ) -> Dataset:
-    return dataset_from_files(name, interactions, friends, test, layout)
+    return own_dataset(name, interactions, friends, test, layout)
+
+
+def own_name(name: str) -> str:
+    """Shipped settings and published figures go by the named data sets' names, so own data never has one."""
+    return f"own-{name}" if name.casefold() in NAMED else name
+
+
+def _interactions(source: Source, layout: Layout, lines: Lines, prefix: str = "") -> pd.DataFrame:
+    if layout.format == "lists" and not isinstance(source, pd.DataFrame):
+        table = open_lists(source)
+    else:
+        table = _open(source, "test" if prefix else "interactions", columns.INTERACTION_ROLES, layout)
+    rows, table, found = _with_ids(table, columns.INTERACTION_ROLES, layout, lines, prefix)
+    if rows.empty:
+        return rows
+    if columns.TIME in found:
+        rows["time"] = cells.as_times(table, found[columns.TIME], layout.time_format)
+        _note(lines, prefix + "missing_times", rows["time"].isna())
+    if columns.RATING in found:
+        rows["weight"] = cells.as_numbers(table, found[columns.RATING], columns.RATING.flag)
+        if layout.min_rating is not None:
+            return rows[~_note(lines, prefix + "below_min_rating", ~(rows["weight"] >= layout.min_rating))]
+        _note(lines, prefix + "missing_ratings", rows["weight"].isna())
+    elif layout.min_rating is not None and not prefix:  # a test file may well list the liked items alone
+        raise RayclsError(f"--min-rating needs ratings, and none were found in {table.source}. See --rating-column.")
+    return rows
+
+
+def _friends(source: Source, layout: Layout, lines: Lines) -> pd.DataFrame:
+    table = _open(source, "friends", columns.FRIEND_ROLES, layout)
+    rows, table, found = _with_ids(table, columns.FRIEND_ROLES, layout, lines, "friend_")
+    if columns.TRUST not in found:
+        if layout.trust_column is None:
+            _refuse_unexplained_negatives(table, set(found.values()))
+        return rows
+    trust = cells.as_numbers(table, found[columns.TRUST], columns.TRUST.flag)
+    pairs = pd.MultiIndex.from_frame(rows)
+    hostile = pairs[(trust < 0).to_numpy()]
+    # A link is undirected, so trust in return would make a friend of someone distrusted.
+    return rows[~_note(lines, "distrust_links", (trust == 0) | pairs.isin(hostile) | pairs.isin(hostile.swaplevel()))]
+
+
+def _refuse_unexplained_negatives(table: Table, used: set[int]) -> None:
+    for position in table.cells.columns.difference(list(used)):
+        is_negative = cells.as_text(table.cells[position]).str.fullmatch(r"-[0-9.,]+")
+        if is_negative.any():
+            raise table.error(
+                is_negative.idxmax(),
+                f"column {position + 1} is negative, which may mean distrust."
+                f" Pass --trust-column {position + 1} if it does, or --trust-column none.",
+            )
+
+
+def _label(source: Source, kind: str) -> str:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"The {kind} frame"
+
+
+def _open(source: Source, kind: str, roles: Sequence[Role], layout: Layout) -> Table:
+    if isinstance(source, str | os.PathLike):
+        return open_table(source, lambda row: columns.is_header(row, roles, layout))
+    return frame_table(source, _label(source, kind))
+
+
+def _with_ids(
+    table: Table, roles: Sequence[Role], layout: Layout, lines: Lines, prefix: str
+) -> tuple[pd.DataFrame, Table, dict[Role, int]]:
+    """The two id columns of the rows that have both, the table of those rows, and each role's position."""
+    id_roles = [role for role in roles if role.required]
+    if table.cells.empty:
+        return pd.DataFrame({role.name: [] for role in id_roles}, dtype="string[pyarrow]"), table, {}
+    found = columns.find_columns(table, roles, layout)
+    ids = pd.DataFrame({role.name: cells.as_ids(table, found[role]) for role in id_roles})
+    is_dropped = _note(lines, prefix + "empty_ids", (ids == "").any(axis=1))
+    if table.headings:  # as when exports are joined end to end
+        is_header = (ids == [table.headings[found[role]] for role in id_roles]).all(axis=1)
+        is_dropped = is_dropped | _note(lines, prefix + "repeated_headers", is_header)
+    return ids[~is_dropped].copy(), replace(table, cells=table.cells[~is_dropped]), found
+
+
+def _note(lines: Lines, reason: str, is_affected: pd.Series) -> np.ndarray:
+    """Record and log the marked rows, and hand back the marks."""
+    marks = is_affected.to_numpy(bool)
+    if marks.any():
+        lines[reason] = is_affected.index[marks].to_numpy()
+        log.warning("Note: %s", notes.describe(reason, marks.sum(), lines[reason][: notes.SHOWN_LINES + 1].tolist()))
+    return marks
+
+
+def _require_shared_users(events: pd.DataFrame, links: pd.DataFrame, interactions: str, friends: str) -> None:
+    def examples(ids: pd.Series) -> str:
+        return ", ".join(repr(text[:40]) for text in ids.drop_duplicates().head(3))
+
+    users = events["user"].drop_duplicates()
+    theirs = f"{interactions} has users such as {examples(users)}"
+    links = links[links["user"] != links["friend"]]
+    if links.empty:
+        raise RayclsError(f"{friends} holds no friendship between two users. {theirs}.")
+    strangers = [ids for _, ids in links.items() if not ids.isin(users).any()]
+    # One gap makes pandas write a whole column as 12.0, while the other column still matches.
+    as_floats = [ids for ids in strangers if ids.str.endswith(".0").all()]
+    if len(strangers) == 2 or as_floats:
+        unmatched = pd.concat(as_floats or strangers)
+        raise RayclsError(f"The ids do not match. {friends} has ids such as {examples(unmatched)}. {theirs}.")

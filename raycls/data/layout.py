@@ -30,3 +30,7 @@ class Layout(Settings):
     """A link whose value here is not positive is no friendship. `none` ignores it."""
     min_rating: float | None = None
     """Interactions rated lower are dropped."""
+
+
+DETECTED = Layout()
+"""Leaves everything to detection."""

@@ -87,6 +87,8 @@ def _download(file: RawFile, path: Path) -> None:
 def _lastfm() -> Dataset:
     listens = pd.read_table(fetch(LASTFM_LISTENS), header=0, names=["user", "item", "weight"])
     friends = pd.read_table(fetch(LASTFM_FRIENDS), header=0, names=["user", "friend"])
+    listens.index += 2  # lines, below the header
+    friends.index += 2
     return Dataset.from_ids("lastfm", listens, friends, default_split="published")
 
 
@@ -95,6 +97,8 @@ def _ciao(name: str, trust: RawFile) -> Dataset:
     links = loadmat(fetch(trust))[Path(trust.name).stem].astype(np.int64)
     interactions = pd.DataFrame(ratings[:, [0, 1, 3, 5]], columns=["user", "item", "weight", "time"])
     friends = pd.DataFrame(links, columns=["user", "friend"])
+    interactions.index += 1
+    friends.index += 1
     return Dataset.from_ids(name, interactions, friends, default_split="published")
 
 

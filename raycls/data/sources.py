@@ -1,11 +1,15 @@
 """Where a data set comes from: a name, or a user's own files."""
 
+import os
+import re
 from pathlib import PurePath
 
+from pydantic import field_validator
+
 from raycls.data.dataset import Dataset
-from raycls.data.files import dataset_from_files
+from raycls.data.files import own_dataset, own_name
 from raycls.data.layout import Layout
-from raycls.data.named import NAMED, load_named
+from raycls.data.named import load_named
 
 
 class OwnFiles(Layout):
@@ -18,13 +22,20 @@ class OwnFiles(Layout):
     name: str | None = None
     """What tables call the data; by default the interactions file's stem."""
 
+    @field_validator("interactions", "friends", "test", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: object) -> object:
+        if path == "":
+            raise ValueError("the path is empty")
+        return os.fspath(path) if isinstance(path, os.PathLike) else path
+
     @property
     def dataset_name(self) -> str:
-        name = self.name or PurePath(self.interactions.removesuffix(".gz")).stem
-        return f"own-{name}" if name in NAMED else name
+        unpacked = re.sub(r"\.(gz|bz2|zst)$", "", self.interactions)
+        return own_name(self.name or PurePath(unpacked).stem or "data")
 
 
 def load_dataset(source: str | OwnFiles) -> Dataset:
     if isinstance(source, str):
         return load_named(source)
-    return dataset_from_files(source.dataset_name, source.interactions, source.friends, source.test, source)
+    return own_dataset(source.dataset_name, source.interactions, source.friends, source.test, source)
