@@ -1,0 +1,1 @@
+"""Propagation, losses and what workers exchange."""

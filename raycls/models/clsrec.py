@@ -1,0 +1,165 @@
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy import sparse
+from scipy.sparse.linalg import svds
+from torch import Tensor, nn
+
+from raycls.data.dataset import TrainingData, row_counts
+from raycls.models.base import Embeddings, GraphModel
+from raycls.models.lightgcn import LightGCN, LightGCNSettings
+from raycls.ops.graph import power_mean
+from raycls.ops.losses import info_nce
+from raycls.ops.sparse import Operator, normalise
+
+MASK_SLOPE = 4.0
+"""Of the sigmoid whose gradient stands in for a hard mask's, in units of 1 / dim."""
+
+
+class CLSRecSettings(LightGCNSettings):
+    social_view: bool = True
+    """Propagate over friends (equation 2). Off, the social interest is the user's own embedding."""
+    behaviour_view: bool = True
+    """Propagate over interactions (equation 1). Off, users and items are their own embeddings."""
+    contrastive_weight: float = Field(0.01, ge=0)
+    """α. 0 switches off the contrastive loss."""
+    temperature: float = Field(0.2, gt=0)
+    """τ of the contrastive loss."""
+    contrastive_users: int = Field(512, ge=2)
+    """How many of a batch's users are contrasted with each other."""
+    svd_rank: int = Field(16, ge=0)
+    """Rank of the reconstructed social view. 0 contrasts with the user's own embedding instead."""
+    distillation: bool = True
+    """Divide each interest into aligned and specific parts. Off, the gate weighs the two whole interests."""
+    behaviour_threshold: float = Field(1.0, ge=0)
+    """γ_i, in units of 1 / dim: at 1, a dimension is aligned when its attention is above uniform."""
+    social_threshold: float = Field(1.0, ge=0)
+    """γ_s, in the same units."""
+    gate: bool = True
+    """Weigh the parts by the user's features. Off, they are averaged."""
+
+
+class CLSRec(GraphModel):
+    """Contrastive Learning Augmented Social Recommendations, equations 1 to 14.
+
+    E is LightGCN's user embedding, and Ê the mean over layers of the same table propagated among friends.
+
+        SVD view      E' = (U + U_k (Σ_l S_k^l) U_kᵀ U) / (L + 1),    side loss  α InfoNCE(Ê, E')
+        co-attention  a = softmax(tanh((Ê W_b) ⊙ E)),    â = softmax(tanh((E W_s) ⊙ Ê))
+        parts         E, E where a ≥ γ_i, E elsewhere;    Ê, Ê where â ≥ γ_s, Ê elsewhere
+        user          the six parts, weighted by softmax(MLP(features))
+
+    Departures from the paper:
+    - The SVD is of the normalised matrix, since raw singular values explode over the layers. It leaves out items with
+      one user, who would otherwise get a top singular vector to themselves.
+    - The contrastive loss is a mean over a sample of the batch's users, not a sum over all users.
+    - Equations 8 and 9 as printed give a scalar; the elementwise product gives the vector that the text describes.
+    - A hard mask passes no gradient to W_b and W_s, so the masks are straight-through.
+    - The features, which the paper only sketches, are those of `user_features`.
+    """
+
+    settings: CLSRecSettings
+    tuned = LightGCN.tuned
+    social = True
+
+    def build(self) -> None:
+        super().build()
+        settings, device = self.settings, self.context.device
+        self.friends = Operator.of(normalise(self.data.friends), device)
+        self.features = torch.tensor(user_features(self.data), device=device)
+        if settings.contrastive_weight:
+            self.side_users = settings.contrastive_users
+            vectors, values = top_singular_vectors(self.data.interactions, settings.svd_rank)
+            gains = sum(values**layer for layer in range(1, settings.layers + 1))
+            self.spectrum = torch.tensor(vectors * np.sqrt(gains), dtype=torch.float32, device=device)
+        if settings.distillation:
+            self.attend_behaviour, self.attend_social = (nn.Linear(settings.dim, settings.dim, False) for _ in range(2))
+        self.parts = 3 if settings.distillation else 1  # of each interest
+        if settings.gate:
+            last = nn.Linear(16, 2 * self.parts)
+            nn.init.zeros_(last.weight)
+            last.bias.data = torch.tensor([2.0, 0.0]).repeat_interleave(self.parts)  # start by trusting behaviour
+            self.router = nn.Sequential(nn.Linear(self.features.shape[1], 16), nn.Tanh(), last)
+
+    def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
+        settings, table = self.settings, self.user_table
+        behaviour, item_rows = (
+            self.graph(batch_edges).layer_mean(table, self.item_table, items, settings.layers, settings.layer_zero)
+            if settings.behaviour_view
+            else (table, self.item_table.index_select(0, items))
+        )
+        social = power_mean(self.friends, table, settings.layers) if settings.social_view else table
+        if not self.side_users:
+            return Embeddings([behaviour, social], item_rows)
+        reconstructed = torch.addmm(table, self.spectrum, self.spectrum.T @ table)  # cosines ignore the 1 / (L + 1)
+        return Embeddings([behaviour, social], item_rows, side=[social, reconstructed])
+
+    def side_loss(self, views: Sequence[Tensor]) -> Tensor:
+        return self.settings.contrastive_weight * info_nce(views[0], views[1], self.settings.temperature)
+
+    def head(self, views: Sequence[Tensor], users: Tensor) -> Tensor:
+        behaviour, social = views
+        of_behaviour, of_social = self.part_weights(users).unbind(1)
+        if self.settings.distillation:
+            of_behaviour = distil(
+                of_behaviour, self.attend_behaviour(social) * behaviour, self.settings.behaviour_threshold
+            )
+            of_social = distil(of_social, self.attend_social(behaviour) * social, self.settings.social_threshold)
+        return torch.addcmul(behaviour * of_behaviour, social, of_social)
+
+    def part_weights(self, users: Tensor) -> Tensor:
+        """[users, behaviour or social, whole or aligned or specific], summing to 1 for each user."""
+        features = self.features[users]
+        logits = self.router(features) if self.settings.gate else features.new_zeros(len(users), 2 * self.parts)
+        return logits.softmax(1).view(-1, 2, self.parts)
+
+    def describe_users(self) -> dict[str, Tensor]:
+        everyone = torch.arange(len(self.features), device=self.context.device)
+        return {"social_weight": self.part_weights(everyone)[:, 1].sum(1)}
+
+
+def distil(weights: Tensor, affinity: Tensor, threshold: float) -> Tensor:
+    """[users, dim]: each dimension's weight as part of the whole, plus its weight as aligned or as specific."""
+    whole, aligned, specific = weights.split(1, dim=1)
+    attention = affinity.tanh().softmax(1)
+    is_aligned = _StraightThroughMask.apply(attention, threshold)
+    return torch.addcmul(whole + specific, aligned - specific, is_aligned)
+
+
+class _StraightThroughMask(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, attention: Tensor, threshold: float) -> Tensor:
+        margin = (attention * attention.shape[1]).sub_(threshold)
+        ctx.save_for_backward((margin * MASK_SLOPE).sigmoid_())
+        return margin.ge_(0)
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.BackwardCFunction, gradient: Tensor) -> tuple[Tensor, None]:
+        (soft,) = ctx.saved_tensors
+        return torch.ops.aten.sigmoid_backward(gradient, soft).mul_(MASK_SLOPE * soft.shape[1]), None
+
+
+def user_features(data: TrainingData) -> np.ndarray:
+    """Standardised log item count, log friend count, and the diversity of the friends' tastes.
+
+    Diversity is one minus the squared length of the mean of the friends' unit item vectors, which 64 random
+    projections estimate without a users × items array.
+    """
+    projection = np.random.default_rng(0).standard_normal((data.interactions.shape[1], 64), np.float32) / 8
+    centroids = normalise(data.friends, 1, 0) @ (normalise(data.interactions, 0.5, 0) @ projection)
+    friends = row_counts(data.friends)
+    diversity = np.where(friends > 1, 1 - np.square(centroids).sum(axis=1), 0)
+    features = np.column_stack([np.log1p(row_counts(data.interactions)), np.log1p(friends), diversity])
+    return ((features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-6)).astype(np.float32)
+
+
+def top_singular_vectors(interactions: sparse.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Left vectors [users, rank] and values of the normalised matrix's columns for items with several users."""
+    shared = normalise(interactions)[:, interactions.sum(axis=0) > 1].astype(np.float64)
+    rank = min(rank, min(shared.shape) - 1)
+    if rank < 1:
+        return np.zeros((shared.shape[0], 0)), np.zeros(0)
+    vectors, values, _ = svds(shared, rank, rng=np.random.default_rng(0))
+    return vectors, values

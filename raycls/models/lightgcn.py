@@ -1,0 +1,21 @@
+from torch import Tensor
+
+from raycls.models.base import FAST_RECIPE, Embeddings, GraphModel, GraphSettings
+
+
+class LightGCNSettings(GraphSettings):
+    layer_zero: bool = True
+    """Count the embeddings themselves in the mean over layers."""
+
+
+class LightGCN(GraphModel):
+    """LightGCN (He et al., 2020): U' = R̂ V and V' = R̂ᵀ U in each layer, and the mean of layers 0 to L."""
+
+    settings: LightGCNSettings
+    tuned = FAST_RECIPE | {"hide_edges": True, "layer_zero": False}
+
+    def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
+        users, item_rows = self.graph(batch_edges).layer_mean(
+            self.user_table, self.item_table, items, self.settings.layers, self.settings.layer_zero
+        )
+        return Embeddings([users], item_rows)

@@ -1,0 +1,91 @@
+"""Propagation over the interaction graph, carried out among the users.
+
+With R the weighted users × items matrix, user layer l is R Rᵀ times user layer l - 2, and item layer l is Rᵀ times
+user layer l - 1. So the item table is read once, and no layer over the whole catalogue is formed. Most items have
+one user, and add only to the diagonal of R Rᵀ; the products run over the other, shared items.
+"""
+
+import copy
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional as F
+
+from raycls.ops.sparse import Operator
+
+
+class InteractionGraph:
+    def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
+        users, items = matrix.tocoo().coords
+        audience = np.bincount(items, minlength=matrix.shape[1])
+        shared = np.flatnonzero(audience > 1)
+        private_edges = np.flatnonzero(audience[items] == 1)
+
+        # Where `to_items` finds each item: a shared item has a row of its own, a private one takes its user's.
+        source = np.zeros(len(audience), np.int64)
+        source[shared] = np.arange(len(shared))
+        source[items[private_edges]] = len(shared) + users[private_edges]
+        only_edge = np.full(len(audience), matrix.nnz)  # one past the end, where the weight is 0
+        only_edge[items[private_edges]] = private_edges
+
+        edges = np.arange(matrix.nnz, dtype=np.int32)
+        numbered = sparse.csr_array((edges, matrix.indices, matrix.indptr), shape=matrix.shape)
+        self._all_edges, self._shared_edges = Operator.of(numbered, device), Operator.of(numbered[:, shared], device)
+        self._source, self._only_edge, self._is_shared, self._private_edges, self._private_users = (
+            torch.tensor(array, device=device)
+            for array in (source, only_edge, audience > 1, private_edges, users[private_edges].astype(np.int64))
+        )
+        self._users = matrix.shape[0]
+        self._set_weights(torch.tensor(matrix.data, device=device))
+
+    def _set_weights(self, weights: Tensor) -> None:
+        self._weights = F.pad(weights, (0, 1))
+        self._all, self._shared = self._all_edges.reweighted(weights), self._shared_edges.reweighted(weights)
+        squares = weights.index_select(0, self._private_edges).square()
+        self._diagonal = weights.new_zeros(self._users).index_add_(0, self._private_users, squares)[:, None]
+
+    def without(self, edges: Tensor) -> Self:
+        """The graph with these edges hidden, and the others scaled up to make good their share."""
+        kept = torch.ones_like(self._weights[:-1]).index_fill_(0, edges, 0)
+        graph = copy.copy(self)
+        graph._set_weights(self._weights[:-1] * kept / kept.mean().clamp(min=1e-6))
+        return graph
+
+    def from_items(self, table: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
+        """R · table, and the table's own rows for `items`."""
+        return self._all.product_and_rows(table, items)
+
+    def through_items(self, users: Tensor) -> Tensor:
+        """R Rᵀ · users."""
+        return torch.addcmul(self._shared @ (self._shared.T @ users), self._diagonal, users)
+
+    def to_items(self, users: Tensor, items: Tensor) -> Tensor:
+        """The rows of Rᵀ · users for `items`."""
+        sources = torch.cat([self._shared.T @ users, users]).index_select(0, self._source[items])
+        return sources * (self._weights[self._only_edge[items]] + self._is_shared[items])[:, None]
+
+    def layer_mean(
+        self, user_table: Tensor, item_table: Tensor, items: Tensor, layers: int, layer_zero: bool
+    ) -> tuple[Tensor, Tensor]:
+        """LightGCN's mean over layers for all users and for `items`. Without layer 0 the divisor stays layers + 1."""
+        first, own_rows = self.from_items(item_table, items)
+        user_layers = [user_table, first]
+        while len(user_layers) <= layers:
+            user_layers.append(self.through_items(user_layers[-2]))
+        share = 1 / (layers + 1)
+        inner = sum(user_layers[1:-1], user_table)  # layers 0 to L - 1
+        users, item_rows = inner + user_layers[-1], self.to_items(inner * share, items)
+        if layer_zero:
+            return users * share, item_rows.add(own_rows, alpha=share)
+        return (users - user_table) * share, item_rows
+
+
+def power_mean(operator: Operator, table: Tensor, layers: int) -> Tensor:
+    """The mean of operator^l · table for l from 0 to `layers`, by Horner's rule."""
+    total = table
+    for _ in range(layers):
+        total = table + operator @ total
+    return total / (layers + 1)

@@ -1,0 +1,37 @@
+"""Losses over dot products."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+
+class _LogSumExpDots(torch.autograd.Function):
+    """Works in place on the one [queries, keys] matrix; autograd's version makes five."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor) -> Tensor:
+        dots = queries @ keys.T
+        peak = dots.amax(1, keepdim=True)
+        exponentials = dots.sub_(peak).exp_()
+        total = exponentials.sum(1, keepdim=True)
+        ctx.save_for_backward(queries, keys, exponentials, total)
+        return (peak + total.log()).squeeze(1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        queries, keys, exponentials, total = ctx.saved_tensors
+        scale = gradient[:, None] / total
+        return (exponentials @ keys).mul_(scale), exponentials.T @ (queries * scale)
+
+
+def log_sum_exp_dots(queries: Tensor, keys: Tensor) -> Tensor:
+    """`torch.logsumexp(queries @ keys.T, 1)`."""
+    return _LogSumExpDots.apply(queries, keys)
+
+
+def info_nce(first: Tensor, second: Tensor, temperature: float) -> Tensor:
+    """Mean contrastive loss on cosines: row i of `first` should pick out row i of `second` from all its rows."""
+    anchors, others = F.normalize(first) / temperature, F.normalize(second)
+    return (log_sum_exp_dots(anchors, others) - (anchors * others).sum(1)).mean()

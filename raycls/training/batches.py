@@ -1,0 +1,93 @@
+"""An epoch's samples as batches on the device. All that needs the host is worked out here, outside the step."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from raycls.data.dataset import row_counts
+from raycls.data.sampling import Sampler
+from raycls.models.base import GradientModel, GradientSettings
+from raycls.ops.sparse import inverse_power
+from raycls.ops.team import Team
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A step's rows, sorted by user. Every worker has all of them, and scores those of its share of the users."""
+
+    edges: Tensor
+    positives: Tensor
+    negatives: Tensor
+    shared_negatives: Tensor
+    users: Tensor
+    """Each user once."""
+    side_users: Tensor
+    users_by_worker: list[int]
+    rows_by_worker: list[int]
+    my_users: Tensor
+    my_owners: Tensor
+    """For each of this worker's rows, its user's place in `my_users`."""
+    my_weights: Tensor
+    """For each of this worker's rows. All workers' weights sum to 1."""
+    user_draws: Tensor
+    """How often each user and each item is in the batch, for the L2 term."""
+    item_draws: Tensor
+
+
+def make_sampler(interactions: sparse.csr_array, settings: GradientSettings, seed: int) -> Sampler:
+    steps = settings.steps_per_epoch or math.ceil(interactions.nnz / settings.batch_size)
+    draws_per_user = interactions.nnz / np.count_nonzero(row_counts(interactions))
+    return Sampler(seed, interactions.shape[1], steps, draws_per_user if settings.sampling == "users" else None)
+
+
+class Batcher:
+    def __init__(self, model: GradientModel, team: Team) -> None:
+        self.model, self.team = model, team
+        interactions = model.data.interactions
+        self.edge_users, self.edge_items = (index.astype(np.int64) for index in interactions.tocoo().coords)
+        self.user_weights = inverse_power(row_counts(interactions), model.settings.user_balance)
+
+    def batches(self, epoch: int, steps: np.ndarray, edges: np.ndarray, negatives: np.ndarray) -> Iterator[Batch]:
+        rng = np.random.default_rng([self.model.context.seed, epoch])
+        order = np.argsort(steps.astype(np.min_scalar_type(steps.max())), kind="stable")  # narrow keys sort by radix
+        for rows in np.split(order, np.bincount(steps).cumsum()[:-1]):
+            if len(rows):
+                yield self._batch(edges[rows].astype(np.int64), negatives[rows].astype(np.int64), rng)
+
+    def _batch(self, edges: np.ndarray, negatives: np.ndarray, rng: np.random.Generator) -> Batch:
+        row_users, positives = self.edge_users[edges], self.edge_items[edges]
+        is_first = np.diff(row_users, prepend=-1) > 0
+        users, owners = row_users[is_first], is_first.cumsum() - 1
+        row_cuts = np.searchsorted(owners, self.team.cuts(len(users))).tolist()
+        my_users, my_rows = self.team.share(len(users)), slice(*row_cuts[self.team.rank : self.team.rank + 2])
+        weights = self.user_weights[row_users]
+        user_count, item_count = self.model.data.interactions.shape
+
+        def sample(values: np.ndarray, size: int) -> Tensor:
+            return self._put(rng.choice(values, min(size, len(values)), replace=False, shuffle=False))
+
+        return Batch(
+            edges=self._put(edges),
+            positives=self._put(positives),
+            negatives=self._put(negatives),
+            shared_negatives=sample(negatives, self.model.settings.shared_negatives),
+            users=self._put(users),
+            side_users=sample(users, self.model.side_users),
+            users_by_worker=self.team.sizes(len(users)),
+            rows_by_worker=[stop - start for start, stop in pairwise(row_cuts)],
+            my_users=self._put(users[my_users]),
+            my_owners=self._put(owners[my_rows] - my_users.start),
+            my_weights=self._put(weights[my_rows] / weights.sum()),
+            user_draws=self._put(np.bincount(row_users, minlength=user_count).astype(np.float32)),
+            item_draws=self._put(np.bincount(np.r_[positives, negatives], minlength=item_count).astype(np.float32)),
+        )
+
+    def _put(self, array: np.ndarray) -> Tensor:
+        device, tensor = self.model.context.device, torch.from_numpy(array)
+        return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

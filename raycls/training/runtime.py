@@ -1,0 +1,54 @@
+"""How a run is carried out. None of it changes the result."""
+
+import ctypes
+import platform
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import torch
+
+from raycls.data.sampling import Sampler
+from raycls.ops.team import Team
+from raycls.records import CurvePoint
+from raycls.storage import Location
+
+Feed = Callable[[Sampler, dict[int, pa.Table], range], Generator[pa.Table, None, None]]
+"""Gives one table of samples an epoch, for a worker's shards."""
+
+
+def draw_here(sampler: Sampler, shards: dict[int, pa.Table], epochs: range) -> Generator[pa.Table, None, None]:
+    yield from sampler.epochs(shards, epochs)
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@dataclass(frozen=True)
+class Progress:
+    phase: str
+    epoch: int
+    last_epoch: int
+    look: CurvePoint | None
+    """Set when this epoch ended with a look at the validation set."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    team: Team = field(default_factory=Team)
+    device: torch.device = field(default_factory=default_device)
+    feed: Feed = draw_here
+    on_epoch: Callable[[Progress], None] = lambda progress: None
+    checkpoints: Location | None = None
+    """A path that is this run's alone, to which each phase adds its name."""
+    checkpoint_seconds: float = 60
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default it unmaps them, and each step pays page faults for its tensors."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(trim_threshold, 2**31 - 1)

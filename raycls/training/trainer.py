@@ -1,0 +1,142 @@
+"""A gradient model with its optimiser and weight average: steps, scoring, and state."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from raycls.data.dataset import TrainingData
+from raycls.models.base import Context, GradientModel, GradientSettings
+from raycls.models.scorers import Scorer
+from raycls.ops.losses import log_sum_exp_dots
+from raycls.ops.team import Team
+from raycls.training.batches import Batch, Batcher
+
+TABLES = ("user_table", "item_table")
+
+
+class Trainer:
+    def __init__(
+        self,
+        kind: type[GradientModel],
+        data: TrainingData,
+        settings: GradientSettings,
+        seed: int,
+        team: Team,
+        device: torch.device,
+    ) -> None:
+        self.settings, self.team = settings, team
+        self.columns = team.share(settings.dim) if kind.columns_independent else slice(None)
+        self.model = kind(data, settings, Context(seed, device, range(settings.dim)[self.columns]))
+        self.batcher = Batcher(self.model, team)
+        self.weights = dict(self.model.named_parameters())
+        tables = [self.weights[name] for name in TABLES]
+        dense = [weight for name, weight in self.weights.items() if name not in TABLES]
+        self.replicated = dense if kind.columns_independent else tables + dense
+        groups = [
+            {"params": tables, "lr": settings.learning_rate},
+            {"params": dense, "lr": settings.dense_learning_rate},
+        ]
+        self.optimiser = torch.optim.Adam(groups, fused=True)
+        self.average = {
+            name: weight.detach().clone() for name, weight in self.weights.items() if settings.average_decay
+        }
+
+    def train_epoch(self, epoch: int, steps: np.ndarray, edges: np.ndarray, negatives: np.ndarray) -> float:
+        """Train on the whole team's samples for this epoch, counted from 1. Gives this worker's part of the loss."""
+        losses = [self.step(batch) for batch in self.batcher.batches(epoch, steps, edges, negatives)]
+        decay = self.settings.average_decay ** len(losses)
+        for name, average in self.average.items():
+            average.lerp_(self.weights[name].detach(), (1 - decay) / (1 - decay**epoch))  # unbiased by the start
+        return torch.stack(losses).mean().item()
+
+    def step(self, batch: Batch) -> Tensor:
+        """Nothing in here reads a value back from the device."""
+        self.optimiser.zero_grad()
+        loss = self.loss(batch)
+        loss.backward()
+        self.team.add_up(weight.grad for weight in self.replicated if weight.grad is not None)
+        for name, draws in zip(TABLES, (batch.user_draws, batch.item_draws), strict=True):
+            table = self.weights[name]
+            if table.grad is not None:  # the L2 term's gradient, added in place
+                table.grad.addcmul_(table.detach(), draws[:, None], value=self.settings.l2 / len(batch.edges))
+        self.optimiser.step()
+        return loss.detach()
+
+    def loss(self, batch: Batch) -> Tensor:
+        """This worker's part of the batch's loss, without the L2 term."""
+        pairwise = self.settings.loss == "bpr"
+        rivals = batch.negatives if pairwise else batch.shared_negatives
+        embeddings = self.model.propagate(torch.cat([batch.positives, rivals]), batch.edges)
+        positives, negatives = embeddings.items.split([len(batch.positives), len(rivals)])
+        positives, negatives, *views = self.team.deal(
+            [
+                (positives, batch.rows_by_worker),
+                (negatives, batch.rows_by_worker if pairwise else None),
+                *((view.index_select(0, batch.users), batch.users_by_worker) for view in embeddings.users),
+                *((view.index_select(0, batch.side_users), None) for view in embeddings.side),
+            ],
+            self.settings.dim,
+        )
+        views, side_views = views[: len(embeddings.users)], views[len(embeddings.users) :]
+        users = self.model.head(views, batch.my_users)
+        row_users = users.index_select(0, batch.my_owners)
+        if pairwise:
+            losses = F.softplus((row_users * (negatives - positives)).sum(1))
+        else:
+            losses = log_sum_exp_dots(users, negatives).index_select(0, batch.my_owners) - (row_users * positives).sum(
+                1
+            )
+        loss = losses @ batch.my_weights
+        return loss + self.model.side_loss(side_views) / self.team.size if side_views else loss
+
+    @torch.no_grad()
+    def snapshot(self) -> tuple[Scorer, dict[str, np.ndarray]]:
+        """The scorer of the averaged weights, and what the model says about each user. Every worker must call this."""
+        model = self.model
+        users, items = (torch.arange(count, device=model.context.device) for count in model.data.interactions.shape)
+        with self._averaged():
+            embeddings = model.propagate(items)
+            views = [self.team.join_columns(view, self.settings.dim) for view in embeddings.users]
+            item_vectors = self.team.join_columns(embeddings.items, self.settings.dim)
+            scorer = model.scorer(model.head(views, users).detach().clone(), item_vectors)
+            return scorer, {name: values.cpu().numpy() for name, values in model.describe_users().items()}
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        current = {name: self.weights[name].data for name in self.average}
+        for name, average in self.average.items():
+            self.weights[name].data = average
+        try:
+            yield
+        finally:
+            for name, data in current.items():
+                self.weights[name].data = data
+
+    @torch.no_grad()
+    def state(self) -> dict[str, Tensor]:
+        """Whole tensors, so that any number of workers can carry on from them. Every worker must call this."""
+        state = {}
+        for name, weight in self.weights.items():
+            average = {"average": self.average[name]} if self.average else {}
+            for role, tensor in ({"weight": weight.data} | average | self.optimiser.state[weight]).items():
+                divided = name in TABLES and tensor.ndim == 2
+                state[f"{name}/{role}"] = (
+                    self.team.join_columns(tensor, self.settings.dim) if divided else tensor
+                ).cpu()
+        return state
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        for key, whole in state.items():
+            name, role = key.split("/")
+            mine = whole[:, self.columns] if name in TABLES and whole.ndim == 2 else whole
+            mine = mine.to(self.model.context.device, copy=True).contiguous()
+            if role == "weight":
+                self.weights[name].data = mine
+            elif role == "average":
+                self.average[name] = mine
+            else:
+                self.optimiser.state[self.weights[name]][role] = mine
