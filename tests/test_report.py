@@ -58,7 +58,8 @@ def threshold_run(behaviour, social, level, **settings):
 
 
 def csv_frame(runs, **options):
-    return pd.read_csv(io.StringIO(render(runs, "csv", **options))).fillna({"variant": ""})
+    text = io.StringIO(render(runs, "csv", **options))
+    return pd.read_csv(text, dtype={"variant": str}).fillna({"variant": ""})
 
 
 def csv_row(frame, model, group="all", metric="ndcg@10", variant=""):
@@ -220,7 +221,7 @@ def test_published_figures_are_labelled_and_shown_only_where_they_apply():
     text = render([make_run("clsrec", 0.523, noise=0, dataset="lastfm")], "md", published=True)
     rows = markdown_rows(text)
     assert rows["clsrec (published)"] == ["", "0.1997", "0.2045", "0.2615", "0.0542", "0.2245", "0.1573"]
-    assert rows["clsrec over best published"][3] == "+100.00%"
+    assert rows["clsrec vs paper"][3] == "+100.00%"
     assert "best epoch on the test set" in text
     assert "(published)" not in render([make_run("clsrec", 0.2, dataset="lastfm", split="random")], published=True)
     with pytest.raises(RayclsError, match="cold limit of 20"):

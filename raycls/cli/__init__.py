@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from raycls.cli.check import check
+from raycls.cli.study import study
+from raycls.cli.table import table
 from raycls.errors import RayclsError
 
 
@@ -30,3 +32,5 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(table)
+main.add_command(study)

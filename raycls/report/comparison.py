@@ -43,7 +43,8 @@ class Comparison:
 def compare(benchmark: Benchmark, cold_limit: int, against: str | None = None) -> Comparison:
     """Score every setup, and test it against each column's best baseline or against the model named."""
     candidates = [setup for setup in benchmark.defaults if (setup.model == against if against else setup.is_baseline)]
-    scores, references = {}, {}
+    scores: dict[tuple[Setup, str, str], Score] = {}
+    references = {}
     for group in GROUPS:
         by_split = {}
         for setup in benchmark.setups:

@@ -95,9 +95,9 @@ def _scores_table(
             best = max(figures[group, metric] for figures in published.values())
             return _percent(relative_gain(scores[setup, group, metric].mean, best))
 
-        return row(f"{setup.name} over best published", cell)
+        return row(f"{setup.name} vs paper", cell)
 
-    rows = [measured(setup) for setup in setups]
+    rows, rules = [measured(setup) for setup in setups], [len(setups)]
     challengers = [setup for setup in setups if is_main and not setup.is_baseline]
     if is_main and comparison.references:
         names = {column: reference.name for column, reference in comparison.references.items()}
@@ -105,10 +105,11 @@ def _scores_table(
         gainers = [setup for setup in setups if setup.model != comparison.against]
         rows += map(gain, gainers if comparison.against else challengers)
     if published:
+        rules.append(len(rows))
         rows += [*map(quoted, published), *map(gain_over_published, challengers)]
     half = len(columns) // len(GROUPS)
     header = ["Model", "Seeds", *(metric_title(metric) for _, metric in columns)]
-    return Table(header, rows, f"{title}, top {cutoff}", [("", 2), ("Overall", half), ("Cold", half)])
+    return Table(header, rows, f"{title}, top {cutoff}", [("", 2), ("Overall", half), ("Cold", half)], rules)
 
 
 def _difference_rows(comparison: Comparison, setups: list[Setup]) -> list[Row]:

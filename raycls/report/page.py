@@ -28,6 +28,8 @@ class Table:
     caption: str = ""
     spans: Sequence[tuple[str, int]] = ()
     """Titles above the header, each with the number of columns that it covers."""
+    rules: Sequence[int] = ()
+    """The rows that have a line above them."""
 
     @property
     def cells(self) -> list[list[Cell]]:

@@ -4,8 +4,7 @@ import io
 import json
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
-from math import ceil, nan
+from itertools import cycle, pairwise
 
 import numpy as np
 import pandas as pd
@@ -124,7 +123,7 @@ def _heat_maps(comparison: Comparison, grid: list[Setup]) -> Figure:
     panels = {title: means for title, means in panels.items() if not np.isnan(means).all()}
     figure = Figure(figsize=PANEL_INCHES, layout="constrained")
     for axes, (title, means) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
-        table = pd.Series(means, pd.MultiIndex.from_tuples(map(_thresholds, grid))).unstack(fill_value=nan)
+        table = pd.Series(means, pd.MultiIndex.from_tuples(map(_thresholds, grid))).unstack()
         image = axes.imshow(table, cmap="viridis", origin="lower", aspect="auto")
         for (row, column), mean in np.ndenumerate(table.to_numpy()):
             if not np.isnan(mean):
@@ -139,13 +138,13 @@ def _heat_maps(comparison: Comparison, grid: list[Setup]) -> Figure:
 
 def _batches(setups: list[Setup]) -> list[list[Setup]]:
     """No more lines to a plot than there are colours."""
-    return [setups[index * MOST_LINES :][:MOST_LINES] for index in range(ceil(len(setups) / MOST_LINES))]
+    return [setups[start : start + MOST_LINES] for start in range(0, len(setups), MOST_LINES)]
 
 
 def _colours(setups: list[Setup]) -> list[str]:
     """A built-in model keeps its colour from plot to plot; other setups take the colours left."""
     own = {setup.name: MODEL_ORDER.index(setup.name) for setup in setups if setup.name in MODEL_ORDER}
-    spare = (index for index in range(MOST_LINES + len(setups)) if index not in own.values())
+    spare = cycle(index for index in reversed(range(MOST_LINES)) if index not in own.values())
     return [f"C{own[setup.name] if setup.name in own else next(spare)}" for setup in setups]
 
 

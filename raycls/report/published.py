@@ -11,7 +11,8 @@ PROTOCOL = (
     'Rows marked "published" are quoted from Table 1 of "Contrastive Learning Augmented Social Recommendations". '
     "They share this split, but the code behind them takes the best epoch on the test set, and another for cold "
     "users, which flatters them; raycls chooses on validation and tests once. They come without seeds or per-user "
-    "results, so they are never bold or tested."
+    "results, so they are never bold or tested. "
+    '"vs paper" is the gain over the best published figure in the column.'
 )
 
 Figures = dict[str, dict[tuple[str, str], float]]

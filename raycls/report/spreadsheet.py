@@ -16,7 +16,7 @@ COLUMNS = (
     *("data_hash", "setup_hash"),
 )
 
-Value = str | float
+Row = dict[str, str | float]
 
 
 def csv_table(comparisons: list[Comparison], published: bool) -> str:
@@ -25,20 +25,20 @@ def csv_table(comparisons: list[Comparison], published: bool) -> str:
     writer.writeheader()
     for comparison in comparisons:
         benchmark = comparison.benchmark
-        shared = {"dataset": benchmark.dataset, "split": benchmark.split, "cold_limit": comparison.cold_limit}
+        shared: Row = {"dataset": benchmark.dataset, "split": benchmark.split, "cold_limit": comparison.cold_limit}
         for row in [*_measured(comparison), *(_quoted(comparison) if published else ())]:
             writer.writerow({column: _field(value) for column, value in (shared | row).items()})
     return text.getvalue()
 
 
-def _measured(comparison: Comparison) -> Iterator[dict[str, Value]]:
+def _measured(comparison: Comparison) -> Iterator[Row]:
     for setup in comparison.benchmark.setups:
         names = {"model": setup.model, "variant": setup.variant}
         hashes = {"data_hash": setup.record.data_hash, "setup_hash": setup.record.setup_hash}
         for group in GROUPS:
             for metric in METRICS:
                 score = comparison.scores[setup, group, metric]
-                row: dict[str, Value] = {**names, **hashes, "group": group, "metric": metric}
+                row: Row = {**names, **hashes, "group": group, "metric": metric}
                 row |= {"mean": score.mean, "sd": score.sd, "seeds": score.seeds, "users": score.users}
                 if score.reference:
                     test = score.test
@@ -48,13 +48,13 @@ def _measured(comparison: Comparison) -> Iterator[dict[str, Value]]:
                 yield row
 
 
-def _quoted(comparison: Comparison) -> Iterator[dict[str, Value]]:
+def _quoted(comparison: Comparison) -> Iterator[Row]:
     for model, figures in published_figures(comparison.benchmark).items():
         for (group, metric), mean in figures.items():
             yield {"model": model, "variant": "published", "group": group, "metric": metric, "mean": mean}
 
 
-def _field(value: Value) -> str:
+def _field(value: str | float) -> str:
     if not isinstance(value, str):
         return "" if isnan(value) else f"{value:.10g}"
     is_formula = value.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet, which would run it

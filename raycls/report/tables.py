@@ -47,7 +47,7 @@ def render(
         benchmark = comparison.benchmark
         blocks = result_blocks(comparison, published_figures(benchmark) if published else {}, compact=format == "text")
         if published:
-            blocks += published_notes(benchmark, everything)
+            blocks = [*published_notes(benchmark, everything), *blocks]
         if format == "html":
             from raycls.report.plots import benchmark_plots  # matplotlib is slow to import
 

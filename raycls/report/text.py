@@ -24,18 +24,18 @@ def text_table(table: Table, styled: bool = False) -> str:
     ]
     widths = [max(cell_len(cell.text) for cell in column) for column in zip(*rows, strict=True)]
 
-    # To fit the width, first wrap the row names between words, then narrow the gaps.
+    # To fit the width, first narrow the gaps, then wrap the row names between words.
     longest_word = max((cell_len(word) for row in rows for word in row[0].text.split()), default=1)
     gaps = len(widths) - 1
-    widths[0] = min(widths[0], max(longest_word + 2, WIDTH - sum(widths[1:]) - 2 * gaps))
     gap = "  " if sum(widths) + 2 * gaps <= WIDTH else " "
+    widths[0] = min(widths[0], max(longest_word + 1, WIDTH - sum(widths[1:]) - len(gap) * gaps))
 
     def padded(cell: Cell, width: int) -> str:
         shown = click.style(cell.text, bold=True) if styled and cell.bold else cell.text
         return shown + " " * (width - cell_len(cell.text))
 
     def lines_of(row: list[Cell]) -> list[str]:
-        name, *rest = textwrap.wrap(row[0].text, widths[0], subsequent_indent="  ", break_on_hyphens=False) or [""]
+        name, *rest = textwrap.wrap(row[0].text, widths[0], subsequent_indent=" ", break_on_hyphens=False) or [""]
         return [gap.join(map(padded, [Cell(name, row[0].bold), *row[1:]], widths)), *rest]
 
     titles, start = [], 0
@@ -46,7 +46,9 @@ def text_table(table: Table, styled: bool = False) -> str:
 
     rule = "─" * (sum(widths) + len(gap) * gaps)
     header, *body = map(lines_of, rows)
-    lines = [printable(table.caption), gap.join(titles), *header, rule, *(line for row in body for line in row)]
+    lines = [printable(table.caption), gap.join(titles), *header]
+    for index, row_lines in enumerate(body):
+        lines += [rule, *row_lines] if index in (0, *table.rules) else row_lines
     return "\n".join(line.rstrip() for line in lines if line)
 
 
