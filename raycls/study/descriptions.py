@@ -1,0 +1,90 @@
+"""Reading what says how items are alike: a file of tags, or one of similarities."""
+
+import logging
+
+import pandas as pd
+
+from raycls.data import cells, columns
+from raycls.data.columns import Role
+from raycls.data.dataset import Dataset
+from raycls.data.layout import Layout
+from raycls.data.named import fetch, lastfm_file
+from raycls.data.tables import open_table
+from raycls.errors import RayclsError
+from raycls.study.item_graph import Descriptions, Similarities, Tags
+
+logger = logging.getLogger(__name__)
+
+LASTFM_TAGS = lastfm_file("user_taggedartists.dat")
+
+
+class _GraphRole(Role):
+    def wanted(self, layout: Layout) -> str | None:
+        return getattr(layout, self.option, None)  # a plain Layout names no such column
+
+
+_NUMBERED = "(item|artist)(id)?[{}](id)?"
+_ITEM = _GraphRole(
+    "item", "graph_item_column", (*columns.ITEM.usual, _NUMBERED.format("1a"), "source(id)?"), required=True
+)
+_TAG = _GraphRole("tag", "graph_link_column", ("tagid", "tag|genre|category|label"), required=True)
+_SIMILAR = _GraphRole(
+    "similar item",
+    "graph_link_column",
+    (_NUMBERED.format("2b"), "(similar|other|related|neighbou?r|target)(item|artist)?(id)?"),
+    required=True,
+)
+_WEIGHT = _GraphRole("weight", "graph_weight_column", ("similarity|weight|count", "score|strength|relevance"))
+
+
+class DescriptionFile(Layout):
+    tags: str | None = None
+    similarity: str | None = None
+    graph_item_column: str | None = None
+    graph_link_column: str | None = None
+    """The tag, or the similar item."""
+    graph_weight_column: str | None = None
+    """How often the tag was given, or how similar the items are. `none` counts each row as 1."""
+
+
+def load_descriptions(dataset: Dataset, file: DescriptionFile) -> Descriptions | None:
+    """The file that the user named or else, for LastFM, its own tags."""
+    if file.tags and file.similarity:
+        raise RayclsError("The item graph comes from --tags or from --similarity. Give only one.")
+    path = file.tags or file.similarity or (str(fetch(LASTFM_TAGS)) if dataset.name == "lastfm" else None)
+    if path is None:
+        return None
+    rows = _read(path, file, _SIMILAR if file.similarity else _TAG)
+    for column in ["item", "link"] if file.similarity else ["item"]:
+        if (dataset.items.rows_of(rows[column]) < 0).all():
+            raise RayclsError(
+                f"The ids do not match. {path} has items such as {rows[column].unique()[:3].tolist()}, "
+                f"and {dataset.name} has {dataset.items.ids[:3].to_pylist()}."
+            )
+    return Similarities(rows) if file.similarity else Tags(rows)
+
+
+def _read(path: str, file: DescriptionFile, link: Role) -> pd.DataFrame:
+    roles = _ITEM, link, _WEIGHT
+    table = open_table(path, lambda row: columns.is_header(row, roles, file))
+    if table.cells.empty:
+        raise RayclsError(f"{path} has no rows.")
+    width = table.cells.shape[1]
+    if not table.headings and not table.doubtful_start and width <= len(roles):
+        by_position = {role.option: role.wanted(file) or str(n) for n, role in enumerate(roles[:width], 1)}
+        file = file.model_copy(update=by_position)
+    found = columns.find_columns(table, roles, file)
+    if link is _SIMILAR and width > 2 and _WEIGHT not in found and _WEIGHT.wanted(file) is None:
+        raise RayclsError(f"Cannot tell which column of {path} is the similarity. Name it with {_WEIGHT.flag}.")
+
+    rows = pd.DataFrame({"item": cells.as_ids(table, found[_ITEM]), "link": cells.as_ids(table, found[link])})
+    rows["weight"] = cells.as_numbers(table, found[_WEIGHT], _WEIGHT.flag) if _WEIGHT in found else 1.0
+    usable = ((rows["item"] != "") & (rows["link"] != "") & (rows["weight"] > 0)).to_numpy(bool)
+    if table.headings:  # as when exports are joined end to end
+        usable = usable & (rows["item"] != table.headings[found[_ITEM]]).to_numpy(bool)
+    if not usable.any():
+        raise RayclsError(f"{path} has no row with two ids and a weight above zero.")
+    if not usable.all():
+        message = "Note: rows of %s without two ids and a weight above zero, dropped: %d (the first on line %d)"
+        logger.warning(message, path, (~usable).sum(), rows.index[~usable][0])
+    return rows[usable]
