@@ -7,7 +7,8 @@ import pandas as pd
 from pandas.api import types
 from pandas.tseries.api import guess_datetime_format
 
-from raycls.data.tables import NUMBER, Table
+from raycls.data.tables import Table
+from raycls.data.text import NUMBER
 
 _MISSING = ["", "na", "n/a", "nan", "nat", "null", "none", "\\n"]
 _EXPONENT_FORM = r"[0-9]\.[0-9]{7,}e\+[0-9]{2,3}"
@@ -55,9 +56,12 @@ def as_numbers(table: Table, position: int, flag: str) -> pd.Series:
     if types.is_bool_dtype(column) or types.is_integer_dtype(column):
         return column.astype("Float64").astype(float)
     text = _present(column)
+    fix = f"Correct it, or pass {flag} none."
+    if not text.str.contains(r"\.").all():  # what writes 3 or 2,5 would not write one as 1.000
+        _refuse(table, text, text.str.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{2}0"), f"could be in thousands. {fix}")
     plain = text.str.replace(_DECIMAL_COMMA, r"\1.\2", regex=True)
     numbers = plain.where(plain.str.fullmatch(NUMBER), "inf").astype("float64[pyarrow]").astype(float)
-    _refuse(table, text, np.isinf(numbers), f"is not a plain number. Correct it, or pass {flag} none.")
+    _refuse(table, text, np.isinf(numbers), f"is not a plain number. {fix}")
     return numbers.reindex(column.index)
 
 

@@ -9,7 +9,7 @@ from raycls.data.tables import Table
 from raycls.errors import RayclsError
 
 _PEOPLE = "customer member visitor reviewer account client profile"
-_THINGS = "movie film artist product book song track album business venue poi location game article video anime recipe"
+_THINGS = "movie film artist product book song track album business venue poi game article video anime recipe"
 _TIME_LIKE = r"[0-9]{9,}|[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}.*"
 
 
@@ -61,7 +61,7 @@ FRIEND_USER = Role(
     "user",
     "friend_user_column",
     (
-        _any_of("source src from truster trustor follower", "(user|node)?(id)?"),
+        _any_of("user uid source src from truster trustor follower", "(user|node)?(id)?"),
         "(user|node)(id)?[1a](id)?",
         *USER.usual,
     ),
@@ -88,6 +88,10 @@ def is_header(row: list[str], roles: Sequence[Role], layout: Layout) -> bool:
     return any(role.candidates(row, layout) for role in named) or all(
         role.candidates(row, DETECTED) for role in roles if role.required
     )
+
+
+def heads_ids(row: list[str]) -> bool:
+    return len(row) == 1 and re.fullmatch("(user|item)(id)?|id", _plain(row[0])) is not None
 
 
 def find_columns(table: Table, roles: Sequence[Role], layout: Layout) -> dict[Role, int]:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from raycls.data import cells, columns, notes
 from raycls.data.columns import Role
 from raycls.data.dataset import Dataset
+from raycls.data.ids import IdMap
 from raycls.data.layout import DETECTED, Layout
 from raycls.data.named import NAMED
 from raycls.data.tables import Place, Table, frame_table, open_lists, open_table
@@ -18,7 +20,7 @@ from raycls.errors import RayclsError
 
 log = logging.getLogger(__name__)
 
-Source = Place | pd.DataFrame
+Source: TypeAlias = Place | pd.DataFrame
 Lines = dict[str, np.ndarray]
 """The lines of the rows that were dropped or only partly read, by reason."""
 
@@ -26,9 +28,10 @@ Lines = dict[str, np.ndarray]
 def read_table(path: Place, header: bool | None = None) -> pd.DataFrame:
     """Text cells, indexed by line. Without a header the columns are "1", "2", ...
 
-    By default the first row is a header if it has no number and stands above a column of numbers.
+    By default the first row is a header if it has no number and stands above a column of numbers,
+    or if it is the lone, usual heading of a list of users or items.
     """
-    table = open_table(path, lambda row: False, header)
+    table = open_table(path, columns.heads_ids, header, split_words=False)
     text = pd.DataFrame({position: cells.as_text(column) for position, column in table.cells.items()})
     return text.set_axis(table.headings or [str(position + 1) for position in text.columns], axis=1)
 
@@ -54,11 +57,13 @@ def own_dataset(
     links = test_pairs = None
     if friends is not None:
         links = _friends(friends, layout, lines)
-        _require_shared_users(events, links, _label(interactions, "interactions"), _label(friends, "friends"))
+        between_two = links[links["user"] != links["friend"]]
+        matching = [(ids, events["user"]) for _, ids in between_two.items()]
+        _require_matching_ids(matching, _label(friends, "friends"), _label(interactions, "interactions"))
     if test is not None:
         test_pairs = _interactions(test, layout, lines, notes.TEST_PREFIX)
-        if test_pairs.empty:
-            raise RayclsError(f"{_label(test, 'test')} has no usable interaction.")
+        matching = [(test_pairs[kind], events[kind]) for kind in ("user", "item")]
+        _require_matching_ids(matching, _label(test, "test"), _label(interactions, "interactions"))
         is_repeat = test_pairs.duplicated(["user", "item"])
         test_pairs = test_pairs[~_note(lines, notes.TEST_PREFIX + "repeated_interactions", is_repeat)]
     split = "random" if test is None else "given"
@@ -145,6 +150,8 @@ def _with_ids(
     if table.cells.empty:
         return pd.DataFrame({role.name: [] for role in id_roles}, dtype="string[pyarrow]"), table, {}
     found = columns.find_columns(table, roles, layout)
+    used = {role.name: table.headings[n] if table.headings else n + 1 for role, n in found.items()}
+    log.info("%s: columns %s", table.source, used)
     ids = pd.DataFrame({role.name: cells.as_ids(table, found[role]) for role in id_roles})
     is_dropped = _note(lines, prefix + "empty_ids", (ids == "").any(axis=1))
     if table.headings:  # as when exports are joined end to end
@@ -162,18 +169,16 @@ def _note(lines: Lines, reason: str, is_affected: pd.Series) -> np.ndarray:
     return marks
 
 
-def _require_shared_users(events: pd.DataFrame, links: pd.DataFrame, interactions: str, friends: str) -> None:
+def _require_matching_ids(matching: list[tuple[pd.Series, pd.Series]], source: str, interactions: str) -> None:
+    """`matching` has each id column of `source`, with the interactions' column that it refers to."""
+
     def examples(ids: pd.Series) -> str:
         return ", ".join(repr(text[:40]) for text in ids.drop_duplicates().head(3))
 
-    users = events["user"].drop_duplicates()
-    theirs = f"{interactions} has users such as {examples(users)}"
-    links = links[links["user"] != links["friend"]]
-    if links.empty:
-        raise RayclsError(f"{friends} holds no friendship between two users. {theirs}.")
-    strangers = [ids for _, ids in links.items() if not ids.isin(users).any()]
+    strangers = [(ids, known) for ids, known in matching if (IdMap.of(known).rows_of(ids) < 0).all()]
     # One gap makes pandas write a whole column as 12.0, while the other column still matches.
-    as_floats = [ids for ids in strangers if ids.str.endswith(".0").all()]
-    if len(strangers) == 2 or as_floats:
-        unmatched = pd.concat(as_floats or strangers)
-        raise RayclsError(f"The ids do not match. {friends} has ids such as {examples(unmatched)}. {theirs}.")
+    as_floats = [pair for pair in strangers if any(ids.str.endswith(".0").all() for ids in pair)]
+    if as_floats or len(strangers) == len(matching):
+        ids, known = (as_floats or strangers)[0]
+        problem = "has no usable row" if ids.empty else f"has ids that match no {known.name}, such as {examples(ids)}"
+        raise RayclsError(f"{source} {problem}. {interactions} has {known.name}s such as {examples(known)}.")

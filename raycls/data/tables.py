@@ -16,12 +16,11 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 from scipy.io import loadmat
 
-from raycls.data.text import SAMPLE_LINES, Rows, split_rows
+from raycls.data.text import NUMBER, SAMPLE_LINES, Rows, split_rows
 from raycls.errors import RayclsError
 from raycls.storage import Location
 
 Place = str | os.PathLike[str]
-NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _MATLAB_NUMBER = r"[0-9]\.[0-9]{7}e[+-][0-9]{2,3}"
 _LISTS_HINT = "If each line is a user and all their items, pass --input-format lists."
 
@@ -64,7 +63,9 @@ def read_bytes(path: Place) -> bytes:
         raise RayclsError(f"Cannot read {path}: {error}") from None
 
 
-def open_table(path: Place, is_header: Callable[[list[str]], bool], header: bool | None = None) -> Table:
+def open_table(
+    path: Place, is_header: Callable[[list[str]], bool], header: bool | None = None, split_words: bool = True
+) -> Table:
     """`is_header` knows a header by its names, even below a title. `header` says outright whether there is one."""
     location, source = Location.of(path), os.fspath(path)
     suffix = PurePath(location.name).suffix.lower()
@@ -73,7 +74,7 @@ def open_table(path: Place, is_header: Callable[[list[str]], bool], header: bool
     content = read_bytes(path)
     if suffix == ".mat":
         return frame_table(_matlab(content, source), source, from_matlab=True)
-    return _text_table(split_rows(content, source), source, is_header, header)
+    return _text_table(split_rows(content, source, split_words=split_words), source, is_header, header)
 
 
 def open_lists(path: Place) -> Table:
@@ -118,33 +119,41 @@ def _text_table(rows: Rows, source: str, is_header: Callable[[list[str]], bool],
     sample = rows.cells[:SAMPLE_LINES].to_pylist()
     if not sample:
         return Table(source, rows.grid(0))
+    first = next((n for n, row in enumerate(sample) if sum(map(bool, row)) > 1), 0)  # a title has one cell
     if header is not False:
-        named = (n for n, row in enumerate(sample) if is_header(row) and not _names_users(row, rows[n + 1 :]))
-        position = next(named, None)
+        position = _named_header(rows, sample, is_header)
         if position is None:
-            first = next((n for n, row in enumerate(sample) if sum(map(bool, row)) > 1), 0)
             position = first if header or _heads_numbers(sample[first], sample[first + 1 :]) else None
         if position is not None:
             headings = sample[position]
             return Table(source, _cells(rows[position + 1 :], len(headings), source), headings)
     cells = _cells(rows, int(np.bincount(rows.widths).argmax()), source)
     cells = cells.loc[:, (cells != "").any()[::-1].cummax()[::-1]]  # a separator may end every line
-    from_matlab = all(re.fullmatch(_MATLAB_NUMBER, cell) for cell in sample[0][:2])
-    looks_like_data = any(re.search("[0-9]", cell) for cell in sample[0]) or cells.iloc[1:].isin(
-        [cell for cell in sample[0] if cell]
-    ).any(axis=None)
-    return Table(source, cells, from_matlab=from_matlab, doubtful_start=not looks_like_data)
+    from_matlab = all(re.fullmatch(_MATLAB_NUMBER, cell) for cell in sample[first] if cell)
+    return Table(source, cells, from_matlab=from_matlab, doubtful_start=not _starts_with_data(cells.iloc[first:]))
 
 
-def _names_users(row: list[str], below: Rows) -> bool:
-    """`user1,user2` is a header, unless the file goes on to mention user1."""
-    numbered = pa.array([cell for cell in row if cell[-1:].isdigit()], pa.large_string())
-    return len(numbered) > 1 and bool(pc.any(pc.is_in(below.cells.flatten(), numbered)).as_py())
+def _starts_with_data(cells: pd.DataFrame) -> bool:
+    """Whether the first row is like the others: it has a numeric id, an id met again, or digits where they have."""
+    ids = cells.iloc[0, :2]
+    if ids.str.fullmatch(NUMBER).any() or cells.iloc[1:, :2].isin(list(ids)).any(axis=None):
+        return True
+    has_digits = cells.head(SAMPLE_LINES).apply(lambda column: column.str.contains("[0-9]")).to_numpy(bool)
+    return has_digits[0].any() and (len(cells) == 1 or (has_digits[1:] == has_digits[0]).all(axis=1).any())
+
+
+def _named_header(rows: Rows, sample: list[list[str]], is_header: Callable[[list[str]], bool]) -> int | None:
+    for position, row in enumerate(sample):
+        if is_header(row) and (position == 0 or len(row) > 1):
+            # `user1,user2` is a header, unless the file goes on to mention those users.
+            numbered = pa.array([cell for cell in row[:2] if cell[-1:].isdigit()], pa.large_string())
+            return None if pc.any(pc.is_in(rows[position + 1 :].cells.flatten(), numbered)).as_py() else position
+    return None
 
 
 def _heads_numbers(row: list[str], below: list[list[str]]) -> bool:
     """Whether a row without numbers stands above a column of them."""
-    if any(re.fullmatch(NUMBER, cell) for cell in row):
+    if len(row) < 2 or any(re.fullmatch(NUMBER, cell) for cell in row):
         return False
     columns = ([cells[n] for cells in below if n < len(cells) and cells[n]] for n, cell in enumerate(row) if cell)
     return any(column and all(re.fullmatch(NUMBER, cell) for cell in column) for column in columns)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from raycls.errors import RayclsError
 
 SEPARATORS = ("\t", ";", ",", "::", "|")
 """In order of preference. Spaces separate only where none of these does, since ids and dates may hold spaces."""
+NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 SAMPLE_LINES = 100
 _BATCH_ROWS = 20_000
 
@@ -43,41 +45,41 @@ class Rows:
         return grid.set_axis(pd.Index(self.lines, name="line"))
 
 
-def text_lines(content: bytes, source: str) -> Iterator[str]:
-    return io.TextIOWrapper(io.BytesIO(_checked(content, source)), "utf-8-sig")
-
-
-def _checked(content: bytes, source: str) -> bytes:
+def split_rows(content: bytes, source: str, separator: str | None = None, split_words: bool = True) -> Rows:
+    """Without `split_words`, spaces separate only numbers, so that a list of names stays one column."""
     try:
         content.decode()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise RayclsError(f"{source} is not UTF-8 text (line {line}). Save it as CSV in UTF-8.") from None
-    return content
-
-
-def split_rows(content: bytes, source: str, separator: str | None = None) -> Rows:
-    separator = separator or _separator(list(islice(filter(str.strip, text_lines(content, source)), SAMPLE_LINES)))
+    separator = separator or _separator(list(islice(filter(str.strip, _lines(content)), SAMPLE_LINES)), split_words)
     try:
-        return _collect(_records(text_lines(content, source), separator), separator)
+        return _collect(_records(_lines(content), separator), separator)
     except csv.Error as error:
         if separator != "\t":
             raise RayclsError(f"{source}, {error}. Check its quotation marks.") from None
     # Tab-separated files need no quoting, so a mark that breaks its rules is part of a name: "Weird Al" Yankovic.
-    rows = ((number, line.split("\t")) for number, line in enumerate(text_lines(content, source), 1))
+    rows = ((number, line.split("\t")) for number, line in enumerate(_lines(content), 1))
     return _collect(rows, separator)
 
 
-def _separator(sample: list[str]) -> str:
+def _lines(content: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
+
+
+def _separator(sample: list[str], split_words: bool) -> str:
     """The separator that cuts most lines into the same number of cells."""
+    unquoted = re.sub(r'"[^"]*"', "_", "".join(sample)).split("\n")
 
     def cut_alike(separator: str) -> int:
-        unquoted = ("".join(line.split('"')[::2]) for line in sample)
         return max(Counter(line.count(separator) for line in unquoted if separator in line).values(), default=0)
 
     best = max(SEPARATORS, key=cut_alike)
-    spaced = sum(" " in line.strip() and best not in line for line in sample)
-    return best if cut_alike(best) >= max(spaced, 1) else " "
+    spaced = sum(" " in line.strip() and best not in line for line in unquoted)
+    if cut_alike(best) >= max(spaced, 1):
+        return best
+    words = "".join(sample[1:] or sample).split()
+    return " " if split_words or all(re.fullmatch(NUMBER, word) for word in words) else "\t"
 
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
