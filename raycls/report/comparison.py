@@ -98,6 +98,15 @@ def _contrast(ours: dict[str, pd.DataFrame], theirs: dict[str, pd.DataFrame], me
     if not pairs:
         return nan, PairedTest()
     improvement = relative_gain(sum(one.mean() for one, _ in pairs), sum(other.mean() for _, other in pairs))
-    # A user's results on several splits are not independent, so they make one observation.
-    differences = pd.concat([one - other for one, other in pairs]).groupby(level=0).mean().dropna()
-    return improvement, paired_test(differences.to_numpy())
+    return improvement, paired_test(_one_per_user([one - other for one, other in pairs]).to_numpy())
+
+
+def _one_per_user(by_split: list[pd.Series]) -> pd.Series:
+    """A user's differences on several splits are not independent, so they make one observation.
+
+    It is their average if every user is in every split. Otherwise it is weighted so that the observations' mean is
+    still the mean over splits, as in the table, and their t-test has a standard error clustered by user.
+    """
+    mean = sum(differences.mean() for differences in by_split) / len(by_split)
+    influence = pd.concat([(differences - mean) / len(differences) for differences in by_split]).groupby(level=0).sum()
+    return mean + influence * len(influence) / len(by_split)

@@ -57,7 +57,7 @@ def _introduction(comparison: Comparison) -> str:
     ]
     if 0 < max(cold) < FEW_USERS:
         sentences.append("In so small a group a few hits decide the order.")
-    if len({frozenset(run.record.split_hash for run in setup.runs) for setup in comparison.benchmark.setups}) > 1:
+    if not comparison.benchmark.has_equal_splits:
         sentences.append("Not all rows ran on the same splits; gains and tests use those shared with the reference.")
     if not comparison.references:
         sentences.append(f"There is no default run of {comparison.against or 'a baseline'} to compare with.")
@@ -70,6 +70,7 @@ def _scores_table(
     columns = [(group, metric) for group in GROUPS for metric in METRICS if metric.endswith(f"@{cutoff}")]
     scores, is_main = comparison.scores, setups[0].is_default
     rivals = setups if is_main else comparison.benchmark.setups  # a variant is bold only if no default beats it
+    can_be_best = is_main or comparison.benchmark.has_equal_splits  # or an easy split would pass for a good variant
 
     def row(name: str, cell: Callable[[str, str], Cell | str], seeds: str = "") -> Row:
         return [name, seeds, *(cell(group, metric) for group, metric in columns)]
@@ -79,7 +80,7 @@ def _scores_table(
             score = scores[setup, group, metric]
             shown = round(score.mean, DIGITS)
             is_beaten = any(round(scores[rival, group, metric].mean, DIGITS) > shown for rival in rivals)
-            return Cell(_mean_and_sd(score, compact) + _mark(score), bold=shown > 0 and not is_beaten)
+            return Cell(_mean_and_sd(score, compact) + _mark(score), bold=can_be_best and shown > 0 and not is_beaten)
 
         seeds, cold_seeds = (scores[setup, group, SELECTION_METRIC].seeds for group in GROUPS)
         return row(setup.name, cell, f"{seeds} ({cold_seeds} cold)" if 0 < cold_seeds < seeds else str(seeds))

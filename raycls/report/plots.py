@@ -3,7 +3,7 @@
 import io
 import json
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle, pairwise
 
 import numpy as np
@@ -13,8 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from raycls.errors import unknown
-from raycls.records import SELECTION_METRIC
-from raycls.report.comparison import Comparison
+from raycls.records import SELECTION_METRIC, Run, user_groups
 from raycls.report.layout import metric_title
 from raycls.report.page import Plot
 from raycls.report.setups import MODEL_ORDER, Benchmark, Setup, grouped
@@ -22,35 +21,32 @@ from raycls.report.text import printable
 
 METRIC = metric_title(SELECTION_METRIC)
 THRESHOLDS = ("behaviour_threshold", "social_threshold")
-HISTORY_EDGES = (-1, 0, 1, 3, 5, 10, 20, 40, 80, 160)
-"""A bin runs from just above one edge up to the next. The cold-start split's lengths each get their own."""
-HISTORY_LABELS = (
-    *(str(high) if high == low + 1 else f"{low + 1}–{high}" for low, high in pairwise(HISTORY_EDGES)),
-    f"{HISTORY_EDGES[-1] + 1}+",
-)
+HISTORY_STARTS = (1, 2, 4, 6, 11, 21, 41, 81, 161)
+"""Where a bin of history lengths may start. The cold-start split's lengths each get their own."""
+SMALLEST_BIN = 20
 PANEL_INCHES = (10, 3.8)
 MOST_LINES = 10
 FILE_FORMATS = ("png", "svg", "pdf")
 
 
-def benchmark_plots(comparison: Comparison) -> Iterator[Plot]:
-    benchmark = comparison.benchmark
+def benchmark_plots(benchmark: Benchmark, cold_limit: int) -> Iterator[Plot]:
     grids = _threshold_grids(benchmark)
     on_a_grid = {setup for grid in grids for setup in grid}
     setups = [setup for setup in benchmark.setups if setup.is_default or setup not in on_a_grid]
 
-    for some in _batches([setup for setup in setups if any(run.record.curve for run in setup.runs)]):
+    validated = [setup for setup in setups if all(run.record.curve for run in setup.runs)]
+    for some in _batches(validated if any(setup.record.epochs for setup in validated) else []):
         figure, (axes,) = _panels(1)
         _draw_curves(axes, some)
-        yield Plot(figure, f"Learning curves: validation {METRIC} by epoch, with a line for each seed.")
+        yield Plot(figure, "Learning curves, with a line for each seed. Models fitted in one step are dashed.")
     for some in _batches(benchmark.defaults or setups):
         figure, (axes,) = _panels(1)
         _draw_by_history(axes, some, SELECTION_METRIC, f"Test {METRIC}")
         yield Plot(figure, "Accuracy by history length. Bars are one standard error over users.")
     for grid in grids:
         plainest = min(grid, key=lambda setup: len(setup.variant))
-        caption = f"{METRIC} by threshold, as means over seeds, with all else as in {plainest.name}."
-        yield Plot(_heat_maps(comparison, grid), f"{caption} Choose thresholds on validation, not on test.")
+        caption = f"{METRIC} by threshold, on the splits that all cells share, with all else as in {plainest.name}."
+        yield Plot(_heat_maps(grid, cold_limit), f"{caption} Choose thresholds on validation, not on test.")
     for some in _batches([setup for setup in setups if all("social_weight" in run.users for run in setup.runs)]):
         figure, (axes,) = _panels(1)
         _draw_by_history(axes, some, "social_weight", "Social weight")
@@ -70,23 +66,36 @@ def history_image(benchmarks: list[Benchmark], file_format: str) -> bytes:
     return image.getvalue()
 
 
-def by_history(setup: Setup, column: str) -> pd.DataFrame:
+def history_bins(lengths: pd.Series) -> dict[int, str]:
+    """Each bin's start and label. A bin of few users joins its neighbour, or its noise would set the plot's scale."""
+    starts = [0]
+    for start in HISTORY_STARTS:
+        if min(lengths.between(starts[-1], start - 1).sum(), (lengths >= start).sum()) >= SMALLEST_BIN:
+            starts.append(start)
+    labels = [str(start) if end == start + 1 else f"{start}–{end - 1}" for start, end in pairwise(starts)]
+    return dict(zip(starts, [*labels, f"{starts[-1]}+"], strict=True))
+
+
+def by_history(setup: Setup, column: str, starts: list[int]) -> pd.DataFrame:
     """The `mean`, its standard error `sem` and the `count` of users, for each bin of history length that has any."""
     users = pd.concat([run.users for run in setup.runs], ignore_index=True)
-    users["bin"] = np.searchsorted(HISTORY_EDGES, users["train_items"]) - 1
+    users["bin"] = np.digitize(users["train_items"], starts) - 1
     return users.groupby(["bin", "user_row"])[column].mean().groupby("bin").agg(["mean", "sem", "count"])
 
 
 def _draw_by_history(axes: Axes, setups: list[Setup], column: str, label: str) -> None:
-    summaries = [by_history(setup, column) for setup in setups]
+    bins = history_bins(setups[0].runs[0].users["train_items"])
+    summaries = [by_history(setup, column, list(bins)) for setup in setups]
     counts = pd.concat([summary["count"] for summary in summaries], axis=1).max(axis=1).sort_index()
     nudges = (np.arange(len(setups)) - (len(setups) - 1) / 2) * 0.25 / len(setups)  # or the bars would hide each other
     lines = []
     for summary, nudge, colour in zip(summaries, nudges, _colours(setups), strict=True):
-        places = counts.index.get_indexer(summary.index) + nudge
+        places = summary.index + nudge
         bars = axes.errorbar(places, summary["mean"], summary["sem"], color=colour, marker="o", ms=4, elinewidth=0.6)
         lines.append(bars.lines[0])
-    axes.set_xticks(range(len(counts)), [f"{HISTORY_LABELS[index]}\n({count:,.0f})" for index, count in counts.items()])
+    axes.set_xticks(
+        counts.index, [f"{name}\n({count:,.0f})" for name, count in zip(bins.values(), counts, strict=True)]
+    )
     _finish(axes, lines, setups, "Training items (users)", label)
 
 
@@ -95,30 +104,43 @@ def _draw_curves(axes: Axes, setups: list[Setup]) -> None:
     for setup, colour in zip(setups, _colours(setups), strict=True):
         for curve in (run.record.curve for run in setup.runs):
             epochs, scores = [point.epoch for point in curve], [point.validation for point in curve]
-            (line,) = axes.plot(epochs, scores, color=colour, linewidth=1.2, marker=".", markersize=3)
+            if epochs == [0]:
+                line = axes.axhline(scores[0], color=colour, linewidth=1, linestyle="--")
+            else:
+                (line,) = axes.plot(epochs, scores, color=colour, linewidth=1.2, marker=".", markersize=3)
         lines.append(line)
     _finish(axes, lines, setups, "Epoch", f"Validation {METRIC}")
 
 
 def _threshold_grids(benchmark: Benchmark) -> list[list[Setup]]:
-    """Sets of setups that differ in the two thresholds and in nothing else."""
+    """Sets of setups that differ in the two thresholds and in nothing else, and have a split in common."""
 
     def all_else(setup: Setup) -> str:
         return json.dumps([setup.model, setup.choices | dict.fromkeys(THRESHOLDS)], sort_keys=True)
 
     masked = [setup for setup in benchmark.setups if all(setup.choices.get(name) is not None for name in THRESHOLDS)]
-    return [grid for grid in grouped(masked, all_else) if len(set(map(_thresholds, grid))) == len(grid) > 1]
+    grids = [grid for grid in grouped(masked, all_else) if len(set(map(_thresholds, grid))) == len(grid) > 1]
+    return [grid for grid in grids if _shared_splits(grid)]
+
+
+def _shared_splits(grid: list[Setup]) -> frozenset[str]:
+    return frozenset.intersection(*(setup.splits for setup in grid))
 
 
 def _thresholds(setup: Setup) -> tuple[float, ...]:
     return tuple(setup.choices[name] for name in THRESHOLDS)
 
 
-def _heat_maps(comparison: Comparison, grid: list[Setup]) -> Figure:
+def _heat_maps(grid: list[Setup], cold_limit: int) -> Figure:
+    shared = _shared_splits(grid)
+    cells = [[run for run in setup.runs if run.record.split_hash in shared] for setup in grid]
+    readings: dict[str, Callable[[Run], float | None]] = {
+        "Validation": lambda run: run.record.validation,
+        "Test, overall": lambda run: run.users[SELECTION_METRIC].mean(),
+        "Test, cold": lambda run: user_groups(run.users, cold_limit)["cold"][SELECTION_METRIC].mean(),
+    }
     panels = {
-        "Validation": [pd.Series([run.record.validation for run in setup.runs], dtype=float).mean() for setup in grid],
-        "Test, overall": [comparison.scores[setup, "all", SELECTION_METRIC].mean for setup in grid],
-        "Test, cold": [comparison.scores[setup, "cold", SELECTION_METRIC].mean for setup in grid],
+        title: [pd.Series(map(read, runs), dtype=float).mean() for runs in cells] for title, read in readings.items()
     }
     panels = {title: means for title, means in panels.items() if not np.isnan(means).all()}
     figure = Figure(figsize=PANEL_INCHES, layout="constrained")

@@ -39,6 +39,10 @@ class Setup:
         return self.is_default and self.model in BASELINES
 
     @property
+    def splits(self) -> frozenset[str]:
+        return frozenset(run.record.split_hash for run in self.runs)
+
+    @property
     def choices(self) -> dict[str, Any]:
         return self.record.settings | self.record.model_dump(include={"recipe", "friends", "method"})
 
@@ -54,6 +58,10 @@ class Benchmark:
     @property
     def title(self) -> str:
         return f"{self.dataset}, {self.split} split"
+
+    @property
+    def has_equal_splits(self) -> bool:
+        return len({setup.splits for setup in self.setups}) == 1
 
     @property
     def defaults(self) -> list[Setup]:

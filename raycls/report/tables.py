@@ -51,7 +51,7 @@ def render(
         if format == "html":
             from raycls.report.plots import benchmark_plots  # matplotlib is slow to import
 
-            blocks += benchmark_plots(comparison)
+            blocks += benchmark_plots(benchmark, cold_limit)
         sections.append(Section(benchmark.title, blocks))
     sections.append(Section("Reading the tables", [legend(against)]))
 
