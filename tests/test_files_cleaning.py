@@ -46,6 +46,11 @@ def test_float_ids_that_may_have_lost_digits_are_refused():
         dataset_from_frames(pd.DataFrame({"user": [1.0, 2.0**53], "item": [1, 2]}))
 
 
+def test_binary_ids_are_refused():
+    with pytest.raises(RayclsError, match="Column 2 holds bytes"):
+        dataset_from_frames(pd.DataFrame({"user": [1], "item": [b"\xff"]}))
+
+
 def test_row_order_changes_nothing_but_the_published_split(load):
     rng = random.Random(0)
     rows = [f"u{rng.randrange(20)},i{rng.randrange(30)},{rng.randrange(5)},{rng.randrange(50)}\n" for _ in range(300)]

@@ -9,6 +9,7 @@ from pandas.tseries.api import guess_datetime_format
 
 from raycls.data.tables import Table
 from raycls.data.text import NUMBER
+from raycls.errors import RayclsError
 
 _MISSING = ["", "na", "n/a", "nan", "nat", "null", "none", "\\n"]
 _EXPONENT_FORM = r"[0-9]\.[0-9]{7,}e\+[0-9]{2,3}"
@@ -19,7 +20,10 @@ _NAMED_MONTH = r"(?=.*[0-9]{4}).*(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|
 
 def as_text(column: pd.Series) -> pd.Series:
     """Trimmed text, empty where a value is missing."""
-    return column.astype("string[pyarrow]").fillna("").str.strip()
+    try:
+        return column.astype("string[pyarrow]").fillna("").str.strip()
+    except UnicodeDecodeError:
+        raise RayclsError(f"Column {column.name + 1} holds bytes that are not text. Convert or remove it.") from None
 
 
 def as_ids(table: Table, position: int) -> pd.Series:

@@ -8,11 +8,12 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from raycls.data import cells, columns, notes
 from raycls.data.columns import Role
 from raycls.data.dataset import Dataset
-from raycls.data.ids import IdMap
 from raycls.data.layout import DETECTED, Layout
 from raycls.data.named import NAMED
 from raycls.data.tables import Place, Table, frame_table, open_lists, open_table
@@ -175,7 +176,9 @@ def _require_matching_ids(matching: list[tuple[pd.Series, pd.Series]], source: s
     def examples(ids: pd.Series) -> str:
         return ", ".join(repr(text[:40]) for text in ids.drop_duplicates().head(3))
 
-    strangers = [(ids, known) for ids, known in matching if (IdMap.of(known).rows_of(ids) < 0).all()]
+    strangers = [
+        (ids, known) for ids, known in matching if not pc.any(pc.is_in(pa.array(ids), pa.array(known))).as_py()
+    ]
     # One gap makes pandas write a whole column as 12.0, while the other column still matches.
     as_floats = [pair for pair in strangers if any(ids.str.endswith(".0").all() for ids in pair)]
     if as_floats or len(strangers) == len(matching):

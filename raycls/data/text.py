@@ -19,7 +19,8 @@ SEPARATORS = ("\t", ";", ",", "::", "|")
 """In order of preference. Spaces separate only where none of these does, since ids and dates may hold spaces."""
 NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 SAMPLE_LINES = 100
-_BATCH_ROWS = 20_000
+_BATCH_ROWS = 300
+"""Larger batches wake the garbage collector, which triples the time."""
 
 
 @dataclass(frozen=True)
