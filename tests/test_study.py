@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -172,8 +174,8 @@ def read(tmp_path, kind, text, **options):
 @pytest.mark.parametrize(
     ("kind", "text", "options", "expected"),
     [
-        ("tags", "user,Tag,artist_id\n1,NA,007\n1,,7\n", {}, ["007", "NA", 1]),
-        ("tags", "item;tag;count\n7;rock;3\n", {}, ["7", "rock", 3]),
+        ("tags", "user,Tag,artist_id\n1,NA,007\n1,,7\n", {}, ["007", "na", 1]),
+        ("tags", "item;tag;count\n7;rock;3\nitem;tag;count\n", {}, ["7", "rock", 3]),
         ("tags", "7\tpop\n", {}, ["7", "pop", 1]),
         ("similarity", "score,item_b,item_a\n0.5,7,007\n-1,007,7\n", {}, ["007", "7", 0.5]),
         ("similarity", "007 7 0.5\n", {}, ["007", "7", 0.5]),
@@ -223,6 +225,8 @@ def test_explore_prints_its_steps(files):
 @pytest.mark.slow
 def test_tune_gives_the_same_errors_as_a_plain_loop(files, camps, tags):
     command = ["study", "smooth", *files, "--set", "folds=3", "--set", "alphas=1", "--json"]
-    figures = json.loads(CliRunner().invoke(main, command).stdout)
+    figures = json.loads(
+        subprocess.check_output([sys.executable, "-c", "from raycls.cli import main; main()", *command])
+    )
     expected = compare_smoothing(Subject(camps, SmoothSettings(min_items=0, folds=3, alphas="1"), tags), plain_map)
     assert figures["rmse"] == pytest.approx(expected["rmse"], abs=1e-3)

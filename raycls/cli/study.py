@@ -30,7 +30,7 @@ class Request:
     source: "str | OwnFiles"
     file: dict[str, str | None]
     assignments: tuple[str, ...]
-    out: str
+    out: str | None
     as_json: bool
 
     def subject(self, settings: "type[PartSettings]") -> "Subject[PartSettings]":
@@ -45,7 +45,7 @@ class Request:
     def report(self, part: str, figures: "Figures", files: Mapping[str, bytes]) -> None:
         from raycls.report.page import html_page
         from raycls.report.text import text_page
-        from raycls.storage import Location
+        from raycls.storage import results_folder
         from raycls.study.pages import sections
         from raycls.study.store import save_part
 
@@ -54,7 +54,7 @@ class Request:
         html = html_page(f"Taste study of {figures['dataset']}: {part}", page)
         is_stock = isinstance(self.source, str) and not self.assignments and not any(self.file.values())
         files = {".json": stored.encode(), ".html": html.encode(), **files}
-        save_part(Location.of(self.out), part, figures, files, is_stock)
+        save_part(results_folder(self.out), part, figures, files, is_stock)
 
 
 @click.group()
@@ -64,7 +64,7 @@ def study() -> None:
 
 def _part(run: Callable[[Request], None]) -> click.Command:
     @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting.")
-    @click.option("--out", default="results", metavar="DIR", help="Results go to DIR/study/DATASET [results].")
+    @click.option("--out", metavar="DIR", help="Results go to DIR/study/DATASET [results].")
     @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
     @wraps(run)
     def command(**options: Any) -> None:

@@ -1,7 +1,9 @@
 """Reading what says how items are alike: a file of tags, or one of similarities."""
 
 import logging
+from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from raycls.data import cells, columns
@@ -55,13 +57,17 @@ def load_descriptions(dataset: Dataset, file: DescriptionFile) -> Descriptions |
     if path is None:
         return None
     rows = _read(path, file, _SIMILAR if file.similarity else _TAG)
-    for column in ["item", "link"] if file.similarity else ["item"]:
-        if (dataset.items.rows_of(rows[column]) < 0).all():
+    item_columns = ["item", "link"] if file.similarity else ["item"]
+    unknown = {column: dataset.items.rows_of(rows[column]) < 0 for column in item_columns}
+    for column, is_unknown in unknown.items():
+        if is_unknown.all():
             raise RayclsError(
                 f"The ids do not match. {path} has items such as {rows[column].unique()[:3].tolist()}, "
                 f"and {dataset.name} has {dataset.items.ids[:3].to_pylist()}."
             )
-    return Similarities(rows) if file.similarity else Tags(rows)
+    if unused := np.any(list(unknown.values()), axis=0).sum():
+        logger.warning("Note: rows of %s with an item that nobody has, unused: %d", path, unused)
+    return Similarities(rows) if file.similarity else Tags(rows.assign(link=rows["link"].str.casefold()))
 
 
 def _read(path: str, file: DescriptionFile, link: Role) -> pd.DataFrame:
@@ -76,12 +82,13 @@ def _read(path: str, file: DescriptionFile, link: Role) -> pd.DataFrame:
     found = columns.find_columns(table, roles, file)
     if link is _SIMILAR and width > 2 and _WEIGHT not in found and _WEIGHT.wanted(file) is None:
         raise RayclsError(f"Cannot tell which column of {path} is the similarity. Name it with {_WEIGHT.flag}.")
+    if table.headings:  # the header comes again when exports are joined end to end
+        is_header = cells.as_ids(table, found[_ITEM]) == table.headings[found[_ITEM]]
+        table = replace(table, cells=table.cells[~is_header])
 
     rows = pd.DataFrame({"item": cells.as_ids(table, found[_ITEM]), "link": cells.as_ids(table, found[link])})
     rows["weight"] = cells.as_numbers(table, found[_WEIGHT], _WEIGHT.flag) if _WEIGHT in found else 1.0
     usable = ((rows["item"] != "") & (rows["link"] != "") & (rows["weight"] > 0)).to_numpy(bool)
-    if table.headings:  # as when exports are joined end to end
-        usable = usable & (rows["item"] != table.headings[found[_ITEM]]).to_numpy(bool)
     if not usable.any():
         raise RayclsError(f"{path} has no row with two ids and a weight above zero.")
     if not usable.all():
