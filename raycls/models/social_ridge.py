@@ -15,6 +15,8 @@ from raycls.ops.sparse import Csr, inverse_power, normalise
 
 MAX_USERS = 20_000
 """The solve holds two users × users matrices: 3.2 GB at this size."""
+UNFITTED_FRIEND_SCALE = 0.03
+"""A newcomer's friends count even in a model fitted without any: as the default s does for a friend of ten others."""
 
 
 class SocialRidgeSettings(Settings):
@@ -61,9 +63,10 @@ class RidgeScorer(Scorer):
         device, (user_power, history_power) = self.hat.device, self.powers.tolist()
         offsets, columns, weights = (part.cpu().numpy() for part in vars(self.kernel_rows).values())
         kernel_rows = sparse.csr_array((weights, columns, offsets), shape=(len(self.scored), len(self.hat)))
-        kernel = torch.tensor((normalise(items, user_power, 0) @ kernel_rows).toarray(), device=device)
+        kernel = torch.tensor((normalise(items, user_power, 0) @ kernel_rows).toarray(), device=device).float()
         history = inverse_power(1 + row_counts(items), history_power)[:, None]
-        links = torch.tensor(normalise(friends, 0.5, 0).toarray() * history, device=device) * self.friend_scale
+        scale = self.friend_scale.where(self.friend_scale > 0, UNFITTED_FRIEND_SCALE)
+        links = torch.tensor(normalise(friends, 0.5, 0).toarray() * history, device=device) * scale
         return self._to_items(kernel * (1 - self.dropped_diagonal) + (links - kernel) @ self.hat)
 
     def _to_items(self, user_weights: Tensor) -> Tensor:

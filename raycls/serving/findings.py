@@ -1,0 +1,91 @@
+"""What a fit compared, what it chose, and what friends added."""
+
+from math import isnan
+from typing import Any, Self
+
+import pandas as pd
+from pydantic import BaseModel
+
+from raycls.records import COLD_LIMIT, SELECTION_METRIC, user_groups
+from raycls.report.significance import paired_test
+from raycls.report.text import printable
+
+
+class Candidate(BaseModel):
+    model: str
+    variant: str
+    """The settings that differ from the model's defaults."""
+    settings: dict[str, Any]
+    epochs: int
+    validation: float | None
+    """NDCG@10; null when the epochs were fixed."""
+
+    def __str__(self) -> str:
+        epochs = f"({self.epochs} epochs)" if self.epochs else ""
+        return printable(" ".join(filter(None, [self.model, self.variant, epochs])))
+
+
+class Gain(BaseModel):
+    """One group's NDCG@10 with and without friends. What too few users cannot give is null."""
+
+    users: int
+    without_friends: float | None
+    with_friends: float | None
+    difference: float | None
+    low: float | None
+    high: float | None
+    """The 95% interval of the difference, paired by user."""
+
+    @classmethod
+    def by_group(cls, with_friends: pd.DataFrame, without_friends: pd.DataFrame) -> dict[str, Self]:
+        gains = {}
+        for group, users in user_groups(with_friends.assign(without=without_friends[SELECTION_METRIC])).items():
+            social, alone = users[SELECTION_METRIC], users["without"]
+            test = paired_test((social - alone).to_numpy())
+            figures = {"without_friends": alone.mean(), "with_friends": social.mean()}
+            figures |= {"difference": test.difference, "low": test.low, "high": test.high}
+            gains[group] = cls(users=len(users), **{key: None if isnan(x) else x for key, x in figures.items()})
+        return gains
+
+    def __str__(self) -> str:
+        if not self.users:
+            return f"{0:>9,} users  n/a"
+        change = (
+            f"{self.users:>9,} users  {self.without_friends:.4f} -> {self.with_friends:.4f}  {self.difference:+.4f}"
+        )
+        if self.low is None or self.high is None:
+            return f"{change}  no interval"
+        verdict = "friends help" if self.low > 0 else "friends hurt" if self.high < 0 else "no clear difference"
+        return f"{change}  95% interval {self.low:+.4f} to {self.high:+.4f}  {verdict}"
+
+
+class Findings(BaseModel):
+    dataset: str
+    data_hash: str
+    split: str
+    seed: int
+    candidates: list[Candidate]
+    """Best first."""
+    failures: list[str] = []
+    chosen: Candidate
+    social: Candidate | None = None
+    """The best candidate that uses friends."""
+    friends_added: dict[str, Gain] = {}
+    """For `all` and `cold` users: `social` against itself without friends, on pairs that chose nothing."""
+
+    def __str__(self) -> str:
+        ranking = [f"  {one.validation:.4f}  {one}" for one in self.candidates if one.validation is not None]
+        ranking += [f"  failed  {printable(failure)}" for failure in self.failures]
+        paragraphs = [["NDCG@10 on validation:", *ranking]] if ranking else []
+        if self.friends_added:
+            paragraphs.append(
+                [
+                    f"What friends added to {self.social}",
+                    f"NDCG@10 without and with them on held-out pairs; cold users have at most {COLD_LIMIT} items:",
+                    *(f"  {group:<4}{gain}" for group, gain in self.friends_added.items()),
+                ]
+            )
+        elif ranking:
+            paragraphs.append(["No candidate used friends, so what they add was not measured."])
+        paragraphs.append([f"Chosen, and fitted on all the data: {self.chosen}"])
+        return "\n\n".join("\n".join(lines) for lines in paragraphs)
