@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from raycls.errors import RayclsError, unknown
 
+VERSION = "0.1.0"
+
 
 class Settings(BaseModel):
     """Base of all settings. Document each field with a docstring under it."""

@@ -8,6 +8,10 @@ class RayclsError(Exception):
     """Something the user can put right. The message names the cause."""
 
 
+class DivergedError(RayclsError):
+    """Training ran away to infinite or undefined numbers."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> RayclsError:
     """The error for a name that is not among `known`, with the likeliest fix."""
     choices = list(known)

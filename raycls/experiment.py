@@ -12,7 +12,7 @@ from typing import Any, Self
 import torch
 from scipy import sparse
 
-from raycls.config import Settings, content_hash
+from raycls.config import VERSION, Settings, content_hash
 from raycls.data.dataset import Dataset, TrainingData, friend_matrix
 from raycls.data.rewiring import rewire
 from raycls.data.sampling import SHARDS
@@ -22,7 +22,7 @@ from raycls.evaluation.metrics import evaluate
 from raycls.models.base import GradientSettings, Model
 from raycls.models.registry import find_model, resolve_settings
 from raycls.records import METRICS, Record, Run, save_run, user_groups
-from raycls.storage import Location
+from raycls.storage import Location, work_folder
 from raycls.training.checkpoints import History, discard_checkpoints
 from raycls.training.loop import fit, select
 from raycls.training.runtime import Runtime
@@ -152,8 +152,8 @@ class Experiment:
                 name: {metric: group[metric].mean() if len(group) else None for metric in METRICS}
                 for name, group in groups.items()
             },
-            versions={"python": platform.python_version()}
-            | {package: version(package) for package in ("raycls", "torch", "numpy", "scipy")},
+            versions={"raycls": VERSION, "python": platform.python_version()}
+            | {package: version(package) for package in ("torch", "numpy", "scipy")},
             hardware=_hardware(runtime),
         )
         return Run(record, users)
@@ -166,11 +166,6 @@ class Experiment:
             save_run(results, run)
             discard_checkpoints(checkpoints)
         return run
-
-
-def work_folder(results: Location) -> Location:
-    """Checkpoints, shards and Ray's own files. It can be deleted whenever no sweep is running."""
-    return results / ".work"
 
 
 def _brief(value: Any) -> str:

@@ -93,6 +93,15 @@ class Location:
             if self.is_local:
                 staged.delete()
 
+    def check_writable(self) -> None:
+        """Find out now, rather than after the training."""
+        probe = self / f".probe-{uuid.uuid4().hex}"
+        try:
+            probe.write(b"")
+        except OSError as error:
+            raise RayclsError(f"Cannot write to {self}: {error}") from None
+        probe.delete()
+
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             is_folder = self.filesystem.get_file_info(self.path).type == fs.FileType.Directory
@@ -101,6 +110,21 @@ class Location:
     def _staging(self) -> Self:
         self.filesystem.create_dir(self.parent.path)
         return self.parent / f".partial-{uuid.uuid4().hex}"
+
+
+def results_folder(place: str | None) -> Location:
+    """Where a command's results go. A Ray job runs in a cache that nobody sees again, so it uses a lasting folder."""
+    in_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    default = Location.of(os.environ.get("RAYCLS_RESULTS") or ("~/raycls-results" if in_ray_job else "results"))
+    if place is None:
+        return default
+    is_relative = "://" not in place and not Path(place).expanduser().is_absolute()
+    return default / Path(place).as_posix() if in_ray_job and is_relative else Location.of(place)
+
+
+def work_folder(results: Location) -> Location:
+    """Checkpoints, shards and Ray's own files. It can be deleted whenever no sweep is running."""
+    return results / ".work"
 
 
 def to_parquet(table: pa.Table) -> bytes:

@@ -6,8 +6,12 @@ from typing import Any
 import click
 
 from raycls.cli.check import check
+from raycls.cli.fit import fit
+from raycls.cli.recommend import recommend
 from raycls.cli.study import study
+from raycls.cli.sweep import sweep
 from raycls.cli.table import table
+from raycls.cli.train import train
 from raycls.errors import RayclsError
 
 
@@ -32,5 +36,9 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(fit)
+main.add_command(recommend)
+main.add_command(sweep)
 main.add_command(table)
+main.add_command(train)
 main.add_command(study)

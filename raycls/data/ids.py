@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from raycls.config import content_hash
 
-Ids = pa.Array | pa.ChunkedArray | pd.Series | np.ndarray | Sequence[str]
+Ids: TypeAlias = pa.Array | pa.ChunkedArray | pd.Series | np.ndarray | Sequence[str]
 
 
 def as_text(ids: Ids) -> pa.Array:

@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from raycls.errors import RayclsError
+from raycls.errors import DivergedError
 
 BLOCK_SCORES = 2**23
 """About how many scores are held at once."""
@@ -32,7 +32,7 @@ def top_items(scores: Tensor, seen: sparse.csr_array, k: int) -> tuple[np.ndarra
     if whole < items:
         maxima = torch.cat([maxima, scores[:, whole:].amax(1, keepdim=True)], dim=1)
     if not (maxima < torch.inf).all():
-        raise RayclsError("The model's scores are not finite. Lower its learning rate.")
+        raise DivergedError("The model's scores are not finite. Lower its learning rate.")
     runs = _best_positions(maxima, k).sort().values
     candidates = (runs[:, :, None] * RUN + torch.arange(RUN, device=scores.device)).flatten(1)
     values = scores.gather(1, candidates.clamp(max=items - 1)).masked_fill_(candidates >= items, -torch.inf)

@@ -69,6 +69,9 @@ class GradientSettings(Settings):
     """`bpr` has one true negative a row. `softmax` is log-sum-exp over shared negatives, less the positive's score."""
     shared_negatives: int = Field(1024, ge=1)
     """How many of the batch's negatives the softmax loss uses for every row."""
+    popular_negatives: float = Field(0, ge=0, lt=1)
+    """The share of those that is taken from the batch's positives instead, and weighted down to undo the bias.
+    In a large catalogue uniform draws rarely meet the popular items, which are the ones that compete for the top."""
     sampling: Sampling = "users"
     """`users` draws a user and then one of their items. `edges` visits each interaction once an epoch."""
     user_balance: float = Field(0, ge=0, le=1)

@@ -11,8 +11,8 @@ class _LogSumExpDots(torch.autograd.Function):
     """Works in place on the one [queries, keys] matrix; autograd's version makes five."""
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor) -> Tensor:
-        dots = queries @ keys.T
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, offsets: Tensor | None) -> Tensor:
+        dots = F.linear(queries, keys, offsets)
         peak = dots.amax(1, keepdim=True)
         exponentials = dots.sub_(peak).exp_()
         total = exponentials.sum(1, keepdim=True)
@@ -20,15 +20,15 @@ class _LogSumExpDots(torch.autograd.Function):
         return (peak + total.log()).squeeze(1)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
         queries, keys, exponentials, total = ctx.saved_tensors
         scale = gradient[:, None] / total
-        return (exponentials @ keys).mul_(scale), exponentials.T @ (queries * scale)
+        return (exponentials @ keys).mul_(scale), exponentials.T @ (queries * scale), None
 
 
-def log_sum_exp_dots(queries: Tensor, keys: Tensor) -> Tensor:
-    """`torch.logsumexp(queries @ keys.T, 1)`."""
-    return _LogSumExpDots.apply(queries, keys)
+def log_sum_exp_dots(queries: Tensor, keys: Tensor, offsets: Tensor | None = None) -> Tensor:
+    """`torch.logsumexp(queries @ keys.T + offsets, 1)`, with a constant offset for each key."""
+    return _LogSumExpDots.apply(queries, keys, offsets)
 
 
 def info_nce(first: Tensor, second: Tensor, temperature: float) -> Tensor:

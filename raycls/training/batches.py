@@ -25,6 +25,8 @@ class Batch:
     positives: Tensor
     negatives: Tensor
     shared_negatives: Tensor
+    shared_offsets: Tensor
+    """For each shared negative, minus the log of how much likelier it was to be drawn than under uniform draws."""
     users: Tensor
     """Each user once."""
     side_users: Tensor
@@ -52,6 +54,8 @@ class Batcher:
         interactions = model.data.interactions
         self.edge_users, self.edge_items = (index.astype(np.int64) for index in interactions.tocoo().coords)
         self.user_weights = inverse_power(row_counts(interactions), model.settings.user_balance)
+        share, audience = model.settings.popular_negatives, interactions.sum(axis=0)
+        self.item_offsets = -np.log(1 - share + share * audience / audience.mean())
 
     def batches(self, epoch: int, steps: np.ndarray, edges: np.ndarray, negatives: np.ndarray) -> Iterator[Batch]:
         rng = np.random.default_rng([self.model.context.seed, epoch])
@@ -69,16 +73,21 @@ class Batcher:
         weights = self.user_weights[row_users]
         user_count, item_count = self.model.data.interactions.shape
 
-        def sample(values: np.ndarray, size: int) -> Tensor:
-            return self._put(rng.choice(values, min(size, len(values)), replace=False, shuffle=False))
+        def sample(values: np.ndarray, size: int) -> np.ndarray:
+            return rng.choice(values, min(size, len(values)), replace=False, shuffle=False)
+
+        count = min(self.model.settings.shared_negatives, len(edges))
+        popular = round(count * self.model.settings.popular_negatives)
+        shared = np.r_[sample(positives, popular), sample(negatives, count - popular)]
 
         return Batch(
             edges=self._put(edges),
             positives=self._put(positives),
             negatives=self._put(negatives),
-            shared_negatives=sample(negatives, self.model.settings.shared_negatives),
+            shared_negatives=self._put(shared),
+            shared_offsets=self._put(self.item_offsets[shared]),
             users=self._put(users),
-            side_users=sample(users, self.model.side_users),
+            side_users=self._put(sample(users, self.model.side_users)),
             users_by_worker=self.team.sizes(len(users)),
             rows_by_worker=[stop - start for start, stop in pairwise(row_cuts)],
             my_users=self._put(users[my_users]),

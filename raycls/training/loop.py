@@ -12,7 +12,7 @@ from scipy import sparse
 from raycls.config import Settings
 from raycls.data.dataset import TrainingData, row_counts
 from raycls.data.sampling import SHARDS, shard_interactions
-from raycls.errors import RayclsError
+from raycls.errors import DivergedError
 from raycls.evaluation.metrics import evaluate
 from raycls.models.base import ClosedFormModel, Context, GradientModel, GradientSettings, Model
 from raycls.models.scorers import Scorer
@@ -105,7 +105,7 @@ def _train(
             )
             history.seconds += time.perf_counter() - started
             if not math.isfinite(loss := sum(losses)):
-                raise RayclsError(f"The loss stopped being finite in epoch {history.epoch}. Lower the learning rate.")
+                raise DivergedError(f"The loss stopped being finite in epoch {history.epoch}. Lower the learning rate.")
 
             look = None
             if validate and (history.epoch % settings.validate_every == 0 or history.epoch == last_epoch):

@@ -1,6 +1,7 @@
 """How a run is carried out. None of it changes the result."""
 
 import ctypes
+import logging
 import platform
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from raycls.data.sampling import Sampler
 from raycls.ops.team import Team
 from raycls.records import CurvePoint
 from raycls.storage import Location
+
+logger = logging.getLogger(__name__)
 
 Feed = Callable[[Sampler, dict[int, pa.Table], range], Generator[pa.Table, None, None]]
 """Gives one table of samples an epoch, for a worker's shards."""
@@ -32,6 +35,13 @@ class Progress:
     last_epoch: int
     look: CurvePoint | None
     """Set when this epoch ended with a look at the validation set."""
+
+
+def log_progress(progress: Progress) -> None:
+    if progress.look:
+        logger.info("select: epoch %d, validation NDCG@10 %.4f", progress.epoch, progress.look.validation)
+    elif progress.phase == "train" and progress.epoch % max(1, progress.last_epoch // 5) == 0:
+        logger.info("train: epoch %d of %d", progress.epoch, progress.last_epoch)
 
 
 @dataclass(frozen=True)

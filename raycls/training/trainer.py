@@ -87,9 +87,8 @@ class Trainer:
         if pairwise:
             losses = F.softplus((row_users * (negatives - positives)).sum(1))
         else:
-            losses = log_sum_exp_dots(users, negatives).index_select(0, batch.my_owners) - (row_users * positives).sum(
-                1
-            )
+            rival_scores = log_sum_exp_dots(users, negatives, batch.shared_offsets)  # once a user, not once a row
+            losses = rival_scores.index_select(0, batch.my_owners) - (row_users * positives).sum(1)
         loss = losses @ batch.my_weights
         return loss + self.model.side_loss(side_views) / self.team.size if side_views else loss
 
