@@ -16,5 +16,6 @@ if "RAY_ADDRESS" not in os.environ and "ray" not in sys.modules:
         GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
         NCCL_SOCKET_IFNAME="lo",
         RAY_enable_metrics_collection="0",
+        RAY_worker_niceness="0",  # at the default of 15, any other busy program starves the training
         RAY_idle_worker_killing_time_threshold_ms="600000",  # a new Data worker costs seconds of imports
     )

@@ -12,6 +12,7 @@ from raycls.errors import RayclsError, unknown
 from raycls.models.base import ClosedFormModel, GradientModel, Model
 from raycls.models.bpr import BPR
 from raycls.models.clsrec import CLSRec
+from raycls.models.clsrec_ridge import CLSRecRidge
 from raycls.models.diffnet import DiffNet
 from raycls.models.lightgcn import LightGCN
 from raycls.models.popular import Popular
@@ -26,6 +27,7 @@ MODELS: dict[str, type[Model]] = {
     "sociallgn": SocialLGN,
     "clsrec": CLSRec,
     "social-ridge": SocialRidge,
+    "clsrec-ridge": CLSRecRidge,
 }
 RECIPES = ("tuned", "paper")
 

@@ -8,3 +8,4 @@ demo: # so small that the models peak within 20 epochs
   lightgcn: *short
   sociallgn: *short
   clsrec: *short
+  clsrec-ridge: *short

@@ -41,7 +41,7 @@ def fit(kind: type[Model], settings: Settings, data: TrainingData, epochs: int, 
         started = time.perf_counter()
         scorer = kind(data, settings, Context(seed, runtime.device)).fit()
         return Fitted(scorer, time.perf_counter() - started)
-    trainer = _trainer(kind, settings, data, seed, runtime)
+    trainer = make_trainer(kind, settings, data, seed, runtime)
     history = _train(trainer, "train", epochs, runtime)
     scorer, user_figures = trainer.snapshot()
     return Fitted(scorer, history.seconds / epochs, user_figures)
@@ -62,11 +62,11 @@ def select(
         return History(seconds=look.seconds, curve=[look])
     kind.check_size(*data.interactions.shape)
     keep_freed_memory()
-    trainer = _trainer(kind, settings, data, seed, runtime)
+    trainer = make_trainer(kind, settings, data, seed, runtime)
     return _train(trainer, "select", trainer.settings.max_epochs, runtime, validate)
 
 
-def _trainer(kind: type[Model], settings: Settings, data: TrainingData, seed: int, runtime: Runtime) -> Trainer:
+def make_trainer(kind: type[Model], settings: Settings, data: TrainingData, seed: int, runtime: Runtime) -> Trainer:
     assert issubclass(kind, GradientModel)
     assert isinstance(settings, GradientSettings)
     return Trainer(kind, data, settings, seed, runtime.team, runtime.device)

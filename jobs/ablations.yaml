@@ -1,0 +1,8 @@
+# What each part of CLSRec is worth. Read it with `raycls table --against clsrec`.
+datasets: [lastfm, ciao]
+models:
+  - clsrec
+  - {name: clsrec, settings: {contrastive_weight: 0}}
+  - {name: clsrec, settings: {distillation: false}}
+  - {name: clsrec, settings: {gate: false}}
+seeds: [0, 1, 2]

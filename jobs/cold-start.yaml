@@ -1,0 +1,10 @@
+# A fifth of the users keep only 0, 1, 3 or 5 training items. Read it with `raycls table --cold 5`.
+datasets: [lastfm, ciao]
+split: cold-start
+models:
+  - clsrec
+  - lightgcn
+  - social-ridge
+  - {name: social-ridge, friends: none}
+  - popular
+seeds: [0, 1, 2]

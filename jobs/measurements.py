@@ -1,0 +1,176 @@
+"""What the benchmark measures. Each function runs in a fresh process, so that the peak memory is its own."""
+
+import resource
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from raycls.data.dataset import TrainingData
+from raycls.data.named import load_named
+from raycls.data.sampling import shard_interactions
+from raycls.data.synthetic import power_law
+from raycls.evaluation.metrics import evaluate
+from raycls.experiment import Experiment, Problem
+from raycls.ops.sparse import Csr
+from raycls.ops.team import Team
+from raycls.training.batches import make_sampler
+from raycls.training.loop import fit, make_trainer
+from raycls.training.runtime import Progress, Runtime
+
+TARGET_NDCG = {"lastfm": 0.11, "ciao": 0.024, "demo": 0.12}
+"""Validation NDCG@10 for the time to accuracy: clearly above `popular`, and within most models' reach."""
+CIAO_SIZE = {"users": 7_400, "items": 100_000, "interactions": 280_000, "links": 85_000}
+
+
+@dataclass(frozen=True)
+class Bench:
+    device: torch.device
+    threads: int
+    epochs: int
+    """Timed epochs, after one that warms up."""
+
+    def _runtime(self, **changes: Any) -> Runtime:
+        torch.set_num_threads(self.threads)
+        return Runtime(device=self.device, **changes)
+
+    def _seconds(self, work: Callable[[], object], repeats: int = 1) -> float:
+        times = []
+        for _ in range(repeats):
+            started = time.perf_counter()
+            work()
+            if self.device.type == "cuda":
+                torch.cuda.synchronize()
+            times.append(time.perf_counter() - started)
+        return statistics.median(times)
+
+    def _epoch(self, experiment: Experiment, team: Team) -> float:
+        """The median epoch of the real loop, sampling included."""
+        ends: list[float] = []
+        runtime = self._runtime(team=team, on_epoch=lambda _: ends.append(time.perf_counter()))
+        fit(experiment.kind, experiment.settings, _training_data(experiment), self.epochs + 1, 0, runtime)
+        return float(np.median(np.diff(ends)))
+
+    def _floor(self, experiment: Experiment) -> float:
+        """An epoch of nothing but a step's sparse products and the optimiser."""
+        data = _training_data(experiment)
+        trainer = make_trainer(experiment.kind, experiment.settings, data, 0, self._runtime())
+        sampler = make_sampler(data.interactions, trainer.settings, 0)
+        samples = next(sampler.epochs(dict(enumerate(shard_interactions(data.interactions))), [1]))
+        batch = next(trainer.batcher.batches(1, *(column.to_numpy() for column in samples.columns)))
+        with patch.object(Csr, "__matmul__", autospec=True, side_effect=Csr.__matmul__) as products:
+            trainer.step(batch)
+
+        def bare_step() -> None:
+            for call in products.call_args_list:
+                Csr.__matmul__(*call.args)
+            trainer.optimiser.step()
+
+        return self._seconds(bare_step, 15) * sampler.steps
+
+    def _time_to_target(self, experiment: Experiment) -> float | None:
+        """Training seconds until validation first reaches the target, if it does."""
+        reached = []
+
+        def stop_at_target(progress: Progress) -> None:
+            if progress.look and progress.look.validation >= TARGET_NDCG[experiment.problem.dataset]:
+                reached.append(progress.look.seconds)
+                raise InterruptedError
+
+        with suppress(InterruptedError):
+            best = experiment.select(self._runtime(on_epoch=stop_at_target)).best
+            return best.seconds if best.validation >= TARGET_NDCG[experiment.problem.dataset] else None
+        return reached[0]
+
+    def model(self, dataset: str, model: str) -> dict[str, Any]:
+        experiment = Experiment.of(Problem.of(load_named(dataset)), model)
+        data, test = _training_data(experiment), experiment.problem.split.test
+        scorer = fit(experiment.kind, experiment.settings, data, 1, 0, self._runtime()).scorer
+        ranked = len(np.unique(test.nonzero()[0])) / self._seconds(partial(evaluate, scorer, data, test))
+        del scorer
+        figures: dict[str, Any] = {"epoch s": None, "× floor": None}
+        if experiment.max_workers > 1:
+            epoch = self._epoch(experiment, Team())
+            figures = {"epoch s": epoch, "× floor": epoch / self._floor(experiment)}
+        target = self._time_to_target(experiment)
+        return figures | {"s to target": target, "users ranked/s": round(ranked), "peak GB": peak_gigabytes()}
+
+    def paper_epoch(self, dataset: str, model: str) -> dict[str, Any]:
+        experiment = Experiment.of(Problem.of(load_named(dataset)), model, "paper")
+        epoch = self._epoch(experiment, Team())
+        return {"epoch s": epoch, "× floor": epoch / self._floor(experiment), "peak GB": peak_gigabytes()}
+
+    def pyg_epoch(self, dataset: str) -> dict[str, Any]:
+        """PyG's LightGCN under the `paper` recipe, at its best: a CSR graph normalised once, and no sampling cost."""
+        from torch_geometric.nn import LightGCN
+        from torch_geometric.nn.conv.gcn_conv import gcn_norm
+        from torch_geometric.utils import to_torch_csr_tensor, to_undirected
+
+        torch.set_num_threads(self.threads)
+        train = Problem.of(load_named(dataset)).split.train
+        (users, items), nodes = train.shape, sum(train.shape)
+        edges = torch.tensor(np.stack(train.nonzero()) + np.array([[0], [users]]), device=self.device)
+        graph = to_torch_csr_tensor(*gcn_norm(to_undirected(edges), num_nodes=nodes, add_self_loops=False), size=nodes)
+        model = LightGCN(nodes, 64, 3, normalize=False).to(self.device)
+        optimiser = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
+
+        def epoch() -> None:
+            for batch in torch.randperm(train.nnz, device=self.device).split(2048):
+                positive = edges[:, batch]
+                negative = torch.stack([positive[0], torch.randint_like(batch, users, users + items)])
+                pairs = torch.cat([positive, negative], dim=1)
+                optimiser.zero_grad()
+                model.recommendation_loss(*model(graph, pairs).chunk(2), node_id=pairs.unique()).backward()
+                optimiser.step()
+
+        epoch()
+        return {"epoch s": self._seconds(epoch, min(self.epochs, 3)), "× floor": None, "peak GB": peak_gigabytes()}
+
+    def team_epoch(self, dataset: str, model: str, rendezvous: str, size: int, rank: int) -> dict[str, Any]:
+        dist.init_process_group("gloo", f"file://{rendezvous}", world_size=size, rank=rank)
+        experiment = Experiment.of(Problem.of(load_named(dataset)), model)
+        with patch.object(dist, "all_to_all_single", new=_Traffic(rank)) as traffic:
+            epoch = self._epoch(experiment, Team.of_process_group())
+        dist.destroy_process_group()
+        return {
+            "epoch s": epoch,
+            "MB sent an epoch": traffic.bytes / (self.epochs + 1) / 1e6,
+            "peak GB": peak_gigabytes(),
+        }
+
+    def scaled(self, times_ciao: int) -> dict[str, Any]:
+        """CLSRec on generated data: its epoch, then a whole run with selection, refit and test."""
+        dataset = power_law(**{name: count * times_ciao for name, count in CIAO_SIZE.items()})
+        experiment = Experiment.of(Problem.of(dataset), "clsrec", changes={"max_epochs": 2})
+        epoch = self._epoch(experiment, Team())
+        run = self._seconds(partial(experiment.run, self._runtime()))
+        return {"interactions": len(dataset.pairs), "epoch s": epoch, "whole run s": run, "peak GB": peak_gigabytes()}
+
+
+class _Traffic:
+    """Stands in for the workers' exchange, and counts what leaves this worker."""
+
+    def __init__(self, rank: int) -> None:
+        self.rank, self.bytes, self.exchange = rank, 0, dist.all_to_all_single
+
+    def __call__(self, incoming: torch.Tensor, outgoing: torch.Tensor, received: list[int], sent: list[int]) -> None:
+        self.bytes += (sum(sent) - sent[self.rank]) * outgoing.element_size()
+        self.exchange(incoming, outgoing, received, sent)
+
+
+def _training_data(experiment: Experiment) -> TrainingData:
+    return TrainingData(experiment.problem.split.train, experiment.problem.friends)
+
+
+def peak_gigabytes() -> float:
+    """Of the host's memory."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

@@ -1,0 +1,4 @@
+# The yardstick: LightGCN trained as its authors did, with the epoch chosen on validation.
+datasets: [lastfm, ciao]
+models: [{name: lightgcn, recipe: paper}]
+seeds: [0]

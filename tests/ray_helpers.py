@@ -1,0 +1,109 @@
+"""Real sweeps in processes of their own, and the plain runs that they must equal."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from raycls.records import load_runs
+from raycls.storage import Location
+from raycls.sweeps.file import Sweep
+from raycls.sweeps.plan import make_plan
+from raycls.training.runtime import Runtime
+
+ROOT = Path(__file__).parents[1]
+PATIENCE = 300
+SMALL = {"dim": 16, "shared_negatives": 64, "steps_per_epoch": 4, "learning_rate": 0.01}
+
+
+def sweep_of(*models, **keys):
+    return {"datasets": ["demo"], "models": list(models), "device": "cpu", "checkpoint_seconds": 0} | keys
+
+
+class Driver:
+    """`jobs/sweep.py`, whose processes can be told from all others by a mark in their environment."""
+
+    def __init__(self, folder, sweep, before=(), env=None):
+        self.mark, self.results = uuid.uuid4().hex, folder / "results"
+        file, self.out, self.err = (folder / f"{self.mark}.{ending}" for ending in ("yaml", "out", "err"))
+        file.write_text(yaml.safe_dump(sweep))
+        marked = {"SWEEP_MARK": self.mark, "PYTHONPATH": str(ROOT), "SPT_NOENV": "1"}
+        with self.out.open("w") as out, self.err.open("w") as err:
+            self.process = subprocess.Popen(
+                [*before, sys.executable, ROOT / "jobs/sweep.py", file, "--out", self.results],
+                env=os.environ | marked | (env or {}),
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background shells ignore it
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()
+        self.process.wait()
+
+    def processes(self):
+        everyone = psutil.process_iter(["environ", "cmdline"])
+        return [process for process in everyone if (process.info["environ"] or {}).get("SWEEP_MARK") == self.mark]
+
+    def finish(self, status=0):
+        assert self.process.wait(PATIENCE) == status, self.err.read_text()
+        return self.out.read_text(), self.err.read_text()
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+def wait_for_checkpoint(results, phase):
+    return wait_until(lambda: list(results.glob(f".work/checkpoints/*.{phase}.safetensors")), f"a {phase} checkpoint")
+
+
+def assert_undisturbed(results, sweep, tolerance=1e-3):
+    """The stored runs are those that one plain process gives."""
+    runs, problems = load_runs(Location.of(results))
+    stored = {run.record.name: run.record for run in runs}
+    plain = [job.experiment.run(Runtime()).record for job in make_plan(Sweep.parse(sweep)).jobs]
+    assert (set(stored), problems) == ({record.name for record in plain}, [])
+    for record in plain:
+        found = stored[record.name]
+        assert (found.epochs, found.users) == (record.epochs, record.users)
+        assert [look.loss for look in found.curve] == pytest.approx([look.loss for look in record.curve], rel=1e-3)
+        assert found.metrics["all"] == pytest.approx(record.metrics["all"], abs=tolerance)
+    return list(stored.values())
+
+
+@contextmanager
+def two_node_cluster(folder):
+    """Yields the environment for reaching it, and a function that replaces the second node by a new one."""
+    script = Path(__file__).with_name("two_nodes.py")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    env = os.environ | {"HOME": str(folder), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": uuid.uuid4().hex}
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")  # stops Ray's look-up of cloud metadata
+    with subprocess.Popen([sys.executable, script], env=env, **pipes) as cluster:
+
+        def answer():
+            return next(line for line in cluster.stdout if line.startswith("ready ")).split()[1]
+
+        def replace_node():
+            print(file=cluster.stdin, flush=True)
+            answer()
+
+        yield env | {"RAY_ADDRESS": answer()}, replace_node

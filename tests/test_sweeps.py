@@ -1,0 +1,135 @@
+"""Sweep files, plans and searches: all that happens before Ray starts."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from raycls.cli import main
+from raycls.storage import Location, results_folder
+from raycls.sweeps.file import Sweep, read_sweep
+from raycls.sweeps.plan import make_plan
+from raycls.training.runtime import Runtime
+
+ROOT = Path(__file__).parents[1]
+
+
+def plan(**sweep):
+    return make_plan(Sweep.parse({"datasets": ["demo"]} | sweep))
+
+
+def test_a_grid_runs_every_combination_and_labels_what_it_changed():
+    grid = {"behaviour_threshold": [0.5, 1], "social_threshold": [1, 1.5]}
+    models = [{"name": "clsrec", "grid": grid, "workers": 2}, {"name": "clsrec", "friends": "rewired"}, "popular"]
+    jobs = plan(models=models, seeds=[0, 1], workers=3).jobs
+    assert len({job.experiment.name for job in jobs}) == 12
+    assert {(job.experiment.model, job.experiment.variant, job.workers) for job in jobs} == {
+        ("clsrec", "", 2),
+        ("clsrec", "behaviour_threshold=0.5", 2),
+        ("clsrec", "social_threshold=1.5", 2),
+        ("clsrec", "behaviour_threshold=0.5 social_threshold=1.5", 2),
+        ("clsrec", "friends=rewired", 3),
+        ("popular", "", 1),
+    }
+
+
+def test_finished_and_repeated_runs_are_skipped(tmp_path):
+    results, planned = Location.of(tmp_path), plan(models=["popular", "social-ridge", "social-ridge"])
+    planned.jobs[0].experiment.run_into(results, Runtime())
+    assert [job.experiment.model for job in planned.waiting(results)] == ["social-ridge"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("datasets: [demo]\nmodels: [clsrek]", "Did you mean 'clsrec'"),
+        ("datasets: [lastfn]\nmodels: [bpr]", "Did you mean 'lastfm'"),
+        ("datasets: [demo]\nmodels: [bpr]\nseed: [1]", "Did you mean 'seeds'"),
+        ("datasets: [demo]\nmodels: [{name: bpr, grid: {learning_rat: [1]}}]", "Did you mean 'learning_rate'"),
+        ("datasets: [demo]\nmodels: [{name: bpr, grids: {}}]", "Did you mean 'grid'"),
+        ("datasets: [demo]\nmodels: [{name: bpr, settings: {dim: wide}}]", "'dim'"),
+        ("datasets: [demo]\nmodels: [{name: bpr, search: {l2: {logs: [1, 2]}}}]", "Did you mean 'log'"),
+        ("datasets: [demo]\nmodels: [{name: bpr, workers: 0}]", "'workers'"),
+        ("datasets: [demo]\nmodels: [{name: bpr, workers: 8, settings: {dim: 4}}]", "1 to 4 workers"),
+        ("datasets: [demo]\nmodels: [{name: popular, workers: 2}]", "exactly 1 worker"),
+        ("datasets: [{interactions: absent.csv}]\nmodels: [bpr]", "absent.csv"),
+        ("datasets: [demo]\nmodels: [bpr]\nmodels: [popular]", "'models' on line 3 is given twice"),
+        ("datasets: [demo\nmodels", "not valid YAML"),
+        ("", "must be a mapping"),
+        (
+            f"datasets: [demo]\nmodels: [{{name: bpr, grid: {{dim: {[*range(1, 200)]}, l2: {[*range(200)]}}}}}]",
+            "10,000",
+        ),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_mistake_gets_one_message_before_ray_starts(tmp_path, text, message):
+    (tmp_path / "sweep.yaml").write_text(text)
+    result = CliRunner().invoke(main, ["sweep", str(tmp_path / "sweep.yaml"), "--out", str(tmp_path / "out")])
+    assert isinstance(result.exception, SystemExit)
+    assert result.exit_code == 1
+    assert message in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("file", [None, *sorted((ROOT / "jobs").rglob("*.yaml"))], ids=lambda file: file and file.name)
+def test_shipped_sweeps_are_valid(file):
+    sweep = read_sweep(file).model_copy(update={"datasets": ["demo"], "seeds": [0], "search_trials": 3})
+    assert len(make_plan(sweep).jobs) >= len(sweep.models)
+
+
+def test_a_search_grows_with_its_budget_and_its_winner_runs(tmp_path):
+    results = Location.of(tmp_path)
+    models = [{"name": "social-ridge", "search": {"ridge": {"log": [1, 100]}, "keep_self": [True, False]}}]
+    small, large = plan(models=models, search_trials=3), plan(models=models, search_trials=5)
+    for candidate, score in zip(small.searches[0].candidates, [0.1, 0.3, 0.2], strict=True):
+        small.searches[0].store(results, candidate, [(0, score)], 1.0)
+    assert small.waiting(results)[0].experiment.settings == small.searches[0].candidates[1].settings
+    assert large.searches[0].waiting(results) == large.searches[0].candidates[3:]
+    assert all(1 <= candidate.settings.ridge <= 100 for candidate in large.searches[0].candidates)
+
+
+def test_each_random_split_is_searched_apart_so_no_test_pair_chooses_a_setting():
+    models = [{"name": "social-ridge", "search": {"ridge": [1, 2]}}]
+    assert all(
+        job.search.candidates[0].problem is job.experiment.problem for job in plan(models=models, seeds=[0, 1]).jobs
+    )
+    assert len(plan(models=models, seeds=[0, 1], split="published").searches) == 1
+
+
+def test_a_ray_job_keeps_results_outside_its_working_directory(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAYCLS_RESULTS", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    assert str(results_folder(None)) == str(tmp_path / "raycls-results")
+    assert str(results_folder("mine")) == str(tmp_path / "raycls-results" / "mine")
+    assert str(results_folder(f"file://{tmp_path}/there")) == str(tmp_path / "there")
+
+
+def test_train_prints_its_record_and_starts_no_ray():
+    script = "import sys; from raycls.cli import main; main(sys.argv[1:], standalone_mode=False); assert 'ray' not in sys.modules"  # noqa: E501
+    arguments = ["train", "lightgcn", "--data", "demo", "--set", "epochs=2", "--seed", "3", "--json"]
+    record = json.loads(
+        subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, check=True).stdout
+    )
+    assert (record["model"], record["seed"], record["epochs"], record["curve"]) == ("lightgcn", 3, 2, [])
+    assert record["metrics"]["all"]["ndcg@10"] > 0.1
+
+
+def test_cluster_file_is_valid_and_safe():
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
+    validate_config(config)
+    nodes = config["available_node_types"]
+    assert set(nodes) == {"head", "gpu"}
+    gpus = nodes["gpu"]["max_workers"] * nodes["gpu"]["resources"]["GPU"]
+    assert f"--env RAYCLS_MAX_GPUS={gpus}" in config["docker"]["run_options"]
+    assert config["auth_mode"] == "token"
+    commands = str([value for key, value in config.items() if key.endswith("commands")])
+    assert "0.0.0.0" not in commands
+    assert "latest" not in commands  # Ray's own setup installs a nightly build
