@@ -175,6 +175,8 @@ def test_integer_ids_find_their_users():
     fitted = raycls.fit(frame([(1, 10), (1, 11), (2, 10), (3, 12)]), model="popular")
     assert fitted.recommend(np.array([2, 2]), exclude=[11])[["user", "item"]].to_numpy().tolist() == [["2", "12"]]
     assert fitted.recommend([]).empty
+    with pytest.raises(RayclsError, match="the model has '2'"):
+        fitted.recommend(friends=frame([("9", "2.0")], "friend"))
 
 
 def test_ties_and_block_sizes_change_no_list(monkeypatch):
@@ -257,7 +259,7 @@ def test_excluded_items_reach_nobody(text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("a1\na0,sold out\n", "line 2"), ("a0.0\n", "but 'a0' is"), ("user,item\nu1,a0\n", "applies to everyone")],
+    [("a1\na0,sold out\n", "line 2"), ("ａ0\n", "the model has 'a0'"), ("user,item\nu1,a0\n", "applies to everyone")],
 )
 def test_an_exclusion_file_that_could_be_misread_is_refused(ridge, text, message):
     ridge.save("model")

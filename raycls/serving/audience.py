@@ -1,6 +1,8 @@
 """The people that a model can serve, with their items and friends."""
 
 import logging
+import re
+import unicodedata
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -13,6 +15,7 @@ from raycls.data.dataset import Dataset, TrainingData, binary_matrix
 from raycls.data.files import Source, read_friends, read_interactions
 from raycls.data.ids import IdMap, Ids
 from raycls.data.layout import Layout
+from raycls.errors import RayclsError
 
 log = logging.getLogger(__name__)
 
@@ -97,13 +100,23 @@ def training_summary(liked: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def note_unknown(ids: pd.Series, known: IdMap, what: str) -> None:
+    """Count the ids that will be ignored. A known id in another spelling is refused: it was meant to have an effect."""
     distinct = ids.drop_duplicates()
     unknown = distinct[known.rows_of(distinct) < 0]
+    for text, row in zip(unknown, known.rows_of([_respelt(text) for text in unknown]), strict=True):
+        if row >= 0:
+            raise RayclsError(f"Among the {what}, {text!a} is unknown, but the model has {_respelt(text)!a}. Use that.")
     if len(unknown):
         log.warning(
             "Note: %s that the model does not know, ignored: %s of %s, such as %r. Its own ids look like %r.",
             *(what, f"{len(unknown):,}", f"{len(distinct):,}", unknown.iloc[0][:40], known.ids[0].as_py()[:40]),
         )
+
+
+def _respelt(text: str) -> str:
+    """Undoes what exports do to ids: 12 as 12.0 or 1.2e+01, and other code points for the same letters."""
+    is_whole_float = re.fullmatch(r"[0-9]+\.[0-9]+([eE]\+?[0-9]+)?", text) and float(text).is_integer()
+    return f"{float(text):.0f}" if is_whole_float else unicodedata.normalize("NFKC", text)
 
 
 def _nothing(rows: int, columns: int) -> sparse.csr_array:

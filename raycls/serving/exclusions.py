@@ -55,9 +55,9 @@ def _item_column(table: Table) -> pd.Series:
 
 
 def _refuse_near_misses(ids: pd.Series, known: IdMap, source: str) -> None:
-    """Ignoring `12,sold out` or `12.0` as an unknown id would leave item 12 in the lists."""
+    """Ignoring `12,sold out` as an unknown id would leave item 12 in the lists."""
     unknown = ids[known.rows_of(ids) < 0]
-    pieces = unknown.str.split(r"[\t,;|]|::|\.0$|^'|(?<=[0-9]) (?=[0-9])", regex=True).explode()
+    pieces = unknown.str.split(r"[\t,;|]|::|^'|(?<=[0-9]) (?=[0-9])", regex=True).explode()
     near = pieces[known.rows_of([piece.strip(' "') for piece in pieces]) >= 0] if len(pieces) else pieces
     if len(near):
         line = near.index[0]
