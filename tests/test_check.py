@@ -9,7 +9,7 @@ from scipy.spatial.distance import cosine
 from raycls.cli import main
 from raycls.data import lift
 from raycls.data.check import check
-from raycls.data.files import dataset_from_frames
+from raycls.data.files import own_dataset
 from raycls.data.rewiring import rewire
 from raycls.data.synthetic import planted_communities
 
@@ -92,7 +92,7 @@ def test_planted_friends_carry_signal_and_random_ones_do_not(demo):
 
 def test_mostly_unmatched_links_get_a_warning():
     friends = pd.DataFrame({"user": [1, 7, 8], "friend": [2, 8, 9]})
-    found = check(dataset_from_frames(pd.DataFrame({"user": [1, 2], "item": [1, 2]}), friends), 20)
+    found = check(own_dataset("frames", pd.DataFrame({"user": [1, 2], "item": [1, 2]}), friends), 20)
     assert "only 33.3% of links" in found.warnings[0]
 
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.io import savemat
 
-from raycls.data.files import dataset_from_frames, read_friends, read_interactions, read_table
+from raycls.data.files import own_dataset, read_friends, read_interactions
 from raycls.data.layout import Layout
 from raycls.data.sources import OwnFiles, load_dataset
 from raycls.errors import RayclsError
@@ -181,7 +181,7 @@ def test_parquet_folder_keeps_the_ids_in_its_folder_names(tmp_path):
 def test_frames_are_read_like_files_and_left_alone(write, change):
     frame = change(pd.read_csv(write(CLEAN)))
     before = frame.copy()
-    assert dataset_from_frames(frame).hash == load_dataset(OwnFiles(interactions=write(CLEAN))).hash
+    assert own_dataset("frames", frame).hash == load_dataset(OwnFiles(interactions=write(CLEAN))).hash
     pd.testing.assert_frame_equal(frame, before)
 
 
@@ -248,19 +248,3 @@ def test_damaged_and_missing_files_are_named(write, tmp_path, name):
         read_interactions(tmp_path / name)
     with pytest.raises(RayclsError, match=f"Cannot read .*{name}"):
         read_interactions(write("not what the name says", name))
-
-
-@pytest.mark.parametrize(
-    ("text", "header", "expected"),
-    [
-        ("Pink Floyd\nThe Who\n", None, {"1": ["Pink Floyd", "The Who"]}),
-        ("NA\n007\n", None, {"1": ["NA", "007"]}),
-        ("item\nid\nb\n", None, {"item": ["id", "b"]}),
-        ("1 2\n3 4\n", None, {"1": ["1", "3"], "2": ["2", "4"]}),
-        ('id\tname\n1\t"Weird Al" Y.\n', None, {"id": ["1"], "name": ['"Weird Al" Y.']}),
-        ("thing,tag\na,b\n", True, {"thing": ["a"], "tag": ["b"]}),
-        ("", None, {}),
-    ],
-)
-def test_read_table(write, text, header, expected):
-    assert read_table(write(text), header).to_dict("list") == expected

@@ -5,7 +5,7 @@ import random
 import pandas as pd
 import pytest
 
-from raycls.data.files import dataset_from_frames
+from raycls.data.files import own_dataset
 from raycls.data.named import NAMED
 from raycls.data.sources import OwnFiles, load_dataset
 from raycls.data.splits import SPLITS, make_split
@@ -43,12 +43,12 @@ def test_ids_stay_distinct_and_exactly_as_given(load):
 
 def test_float_ids_that_may_have_lost_digits_are_refused():
     with pytest.raises(RayclsError, match=r"row 2.*lost digits"):
-        dataset_from_frames(pd.DataFrame({"user": [1.0, 2.0**53], "item": [1, 2]}))
+        own_dataset("frames", pd.DataFrame({"user": [1.0, 2.0**53], "item": [1, 2]}))
 
 
 def test_binary_ids_are_refused():
     with pytest.raises(RayclsError, match="Column 2 holds bytes"):
-        dataset_from_frames(pd.DataFrame({"user": [1], "item": [b"\xff"]}))
+        own_dataset("frames", pd.DataFrame({"user": [1], "item": [b"\xff"]}))
 
 
 def test_row_order_changes_nothing_but_the_published_split(load):
@@ -146,4 +146,4 @@ def test_defaults(load):
 def test_own_data_never_has_a_named_data_sets_name(load, name):
     assert OwnFiles(interactions=f"data/{name}.csv.gz").dataset_name == f"own-{name}"
     assert load(EVENTS, name=name).name == f"own-{name}"
-    assert dataset_from_frames(pd.DataFrame({"user": [1], "item": [1]}), name=name).name == f"own-{name}"
+    assert own_dataset(name, pd.DataFrame({"user": [1], "item": [1]})).name == f"own-{name}"

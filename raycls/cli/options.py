@@ -8,7 +8,7 @@ import click
 
 from raycls.errors import RayclsError
 
-_OWN_FILE_OPTIONS = {  # key of OwnFiles: flag, metavar, help
+OWN_FILE_OPTIONS = {  # key of OwnFiles: flag, metavar, help
     "interactions": ("--interactions", "FILE", "Your own interactions: text, Parquet or .mat."),
     "friends": ("--friends", "FILE", "Your own friendships."),
     "test": ("--test", "FILE", "Your own test interactions, in place of a random split."),
@@ -31,10 +31,10 @@ def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(command)
     def with_source(*args: Any, named_data: str | None, **options: Any) -> Any:
-        own = {key: value for key in _OWN_FILE_OPTIONS if (value := options.pop(f"own_{key}")) is not None}
+        own = {key: value for key in OWN_FILE_OPTIONS if (value := options.pop(f"own_{key}")) is not None}
         if named_data is not None:
             if own:
-                flag = _OWN_FILE_OPTIONS[next(iter(own))][0]
+                flag = OWN_FILE_OPTIONS[next(iter(own))][0]
                 raise RayclsError(f"{flag} is for your own files, and cannot be combined with --data.")
             return command(*args, source=named_data, **options)
         if "interactions" not in own:
@@ -43,7 +43,7 @@ def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
         return command(*args, source=OwnFiles.parse(own, "option"), **options)
 
-    for key, (flag, metavar, text) in reversed(_OWN_FILE_OPTIONS.items()):
+    for key, (flag, metavar, text) in reversed(OWN_FILE_OPTIONS.items()):
         click.option(flag, f"own_{key}", metavar=metavar, help=text)(with_source)
     click.option("--data", "named_data", metavar="NAME", help="demo, lastfm, ciao or ciao-published.")(with_source)
     return with_source

@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
-from raycls.cli.options import _OWN_FILE_OPTIONS
+from raycls.cli.options import OWN_FILE_OPTIONS
 from raycls.errors import RayclsError
 
 
 def layout_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    for key, (flag, metavar, text) in reversed(_OWN_FILE_OPTIONS.items()):
+    for key, (flag, metavar, text) in reversed(OWN_FILE_OPTIONS.items()):
         if key.endswith(("column", "format")):
             click.option(flag, key, metavar=metavar, help=text)(command)
     return command

@@ -26,17 +26,6 @@ Lines = dict[str, np.ndarray]
 """The lines of the rows that were dropped or only partly read, by reason."""
 
 
-def read_table(path: Place, header: bool | None = None) -> pd.DataFrame:
-    """Text cells, indexed by line. Without a header the columns are "1", "2", ...
-
-    By default the first row is a header if it has no number and stands above a column of numbers,
-    or if it is the lone, usual heading of a list of users or items.
-    """
-    table = open_table(path, columns.heads_ids, header, split_words=False)
-    text = pd.DataFrame({position: cells.as_text(column) for position, column in table.cells.items()})
-    return text.set_axis(table.headings or [str(position + 1) for position in text.columns], axis=1)
-
-
 def read_interactions(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
     """`user` and `item` as text, and numeric `weight` and `time` if the source has them, indexed by line."""
     return _interactions(source, layout, {})
@@ -48,7 +37,11 @@ def read_friends(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
 
 
 def own_dataset(
-    name: str, interactions: Source, friends: Source | None, test: Source | None, layout: Layout
+    name: str,
+    interactions: Source,
+    friends: Source | None = None,
+    test: Source | None = None,
+    layout: Layout = DETECTED,
 ) -> Dataset:
     lines: Lines = {}
     events = _interactions(interactions, layout, lines)
@@ -69,17 +62,6 @@ def own_dataset(
         test_pairs = test_pairs[~_note(lines, notes.TEST_PREFIX + "repeated_interactions", is_repeat)]
     split = "random" if test is None else "given"
     return Dataset.from_ids(own_name(name), events, links, lines=lines, test_pairs=test_pairs, default_split=split)
-
-
-def dataset_from_frames(
-    interactions: pd.DataFrame,
-    friends: pd.DataFrame | None = None,
-    *,
-    test: pd.DataFrame | None = None,
-    name: str = "frames",
-    layout: Layout = DETECTED,
-) -> Dataset:
-    return own_dataset(name, interactions, friends, test, layout)
 
 
 def own_name(name: str) -> str:

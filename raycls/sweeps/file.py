@@ -106,7 +106,7 @@ class _NoRepeatedKeys(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = [key.value for key, _ in node.value]
-        for key, _ in node.value:
-            if keys.count(key.value) > 1:
+        for place, (key, _) in enumerate(node.value):
+            if key.value in keys[:place]:
                 raise yaml.YAMLError(f"the key {key.value!r} on line {key.start_mark.line + 1} is given twice")
         return super().construct_mapping(node, deep)
