@@ -55,9 +55,10 @@ class Driver:
                 process.kill()
         self.process.wait()
 
-    def processes(self):
+    def processes(self, title=""):
         everyone = psutil.process_iter(["environ", "cmdline"])
-        return [process for process in everyone if (process.info["environ"] or {}).get("SWEEP_MARK") == self.mark]
+        own = [process for process in everyone if (process.info["environ"] or {}).get("SWEEP_MARK") == self.mark]
+        return [process for process in own if title in "".join(process.info["cmdline"] or ())]
 
     def finish(self, status=0):
         assert self.process.wait(PATIENCE) == status, self.err.read_text()

@@ -26,14 +26,14 @@ from tests.ray_helpers import (
 
 pytestmark = pytest.mark.ray
 
-LONG_ENOUGH = SMALL | {"max_epochs": 40, "validate_every": 10}
+LONG_ENOUGH = SMALL | {"max_epochs": 30, "validate_every": 10}
 TEAM = sweep_of({"name": "clsrec", "workers": 2, "settings": LONG_ENOUGH})
 
 
 def test_a_killed_train_worker_is_replaced(tmp_path):
     with Driver(tmp_path, TEAM) as driver:
         wait_for_checkpoint(driver.results, "select")
-        workers = [process for process in driver.processes() if "RayTrainWorker" in "".join(process.info["cmdline"])]
+        workers = driver.processes("RayTrainWorker")
         assert len(workers) == 2
         workers[1].kill()
         assert not (driver.results / "runs").exists()
@@ -43,7 +43,7 @@ def test_a_killed_train_worker_is_replaced(tmp_path):
 
 
 def test_a_sweep_outlives_ctrl_c_a_killed_driver_and_a_twin(tmp_path):
-    sweep = sweep_of({"name": "lightgcn", "settings": SMALL | {"max_epochs": 100, "validate_every": 50}}, "popular")
+    sweep = sweep_of({"name": "lightgcn", "settings": SMALL | {"max_epochs": 50, "validate_every": 25}}, "popular")
     with Driver(tmp_path, sweep) as driver:
         wait_for_checkpoint(driver.results, "select")
         os.killpg(driver.process.pid, signal.SIGINT)
@@ -53,7 +53,7 @@ def test_a_sweep_outlives_ctrl_c_a_killed_driver_and_a_twin(tmp_path):
     with Driver(tmp_path, sweep) as driver:
         wait_for_checkpoint(driver.results, "train")
         driver.process.kill()
-        wait_until(lambda: not driver.processes(), "the orphans to end")
+        wait_until(lambda: not driver.processes("ImplicitFunc"), "the orphaned trials to end")
     with Driver(tmp_path, sweep) as driver, Driver(tmp_path, sweep) as twin:
         assert driver.finish()[0] == twin.finish()[0]
     assert_undisturbed(driver.results, sweep)

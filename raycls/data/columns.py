@@ -90,10 +90,6 @@ def is_header(row: list[str], roles: Sequence[Role], layout: Layout) -> bool:
     )
 
 
-def heads_ids(row: list[str]) -> bool:
-    return len(row) == 1 and re.fullmatch("(user|item)(id)?|id", _plain(row[0])) is not None
-
-
 def find_columns(table: Table, roles: Sequence[Role], layout: Layout) -> dict[Role, int]:
     """The position of each role that the table has."""
     named = {role: _named(table, role, layout) for role in roles if role.wanted(layout) not in (None, "none")}

@@ -63,10 +63,8 @@ def read_bytes(path: Place) -> bytes:
         raise RayclsError(f"Cannot read {path}: {error}") from None
 
 
-def open_table(
-    path: Place, is_header: Callable[[list[str]], bool], header: bool | None = None, split_words: bool = True
-) -> Table:
-    """`is_header` knows a header by its names, even below a title. `header` says outright whether there is one."""
+def open_table(path: Place, is_header: Callable[[list[str]], bool]) -> Table:
+    """`is_header` knows a header by its names, even below a title."""
     location, source = Location.of(path), os.fspath(path)
     suffix = PurePath(location.name).suffix.lower()
     if suffix in (".parquet", ".pq") or location.filesystem.get_file_info(location.path).type == fs.FileType.Directory:
@@ -74,7 +72,7 @@ def open_table(
     content = read_bytes(path)
     if suffix == ".mat":
         return frame_table(_matlab(content, source), source, from_matlab=True)
-    return _text_table(split_rows(content, source, split_words=split_words), source, is_header, header)
+    return _text_table(split_rows(content, source), source, is_header)
 
 
 def open_lists(path: Place) -> Table:
@@ -115,18 +113,17 @@ def _matlab(content: bytes, source: str) -> pd.DataFrame:
     raise RayclsError(f"{source} must hold one full matrix of numbers, with a row per pair. It has {list(variables)}.")
 
 
-def _text_table(rows: Rows, source: str, is_header: Callable[[list[str]], bool], header: bool | None) -> Table:
+def _text_table(rows: Rows, source: str, is_header: Callable[[list[str]], bool]) -> Table:
     sample = rows.cells[:SAMPLE_LINES].to_pylist()
     if not sample:
         return Table(source, rows.grid(0))
     first = next((n for n, row in enumerate(sample) if sum(map(bool, row)) > 1), 0)  # a title has one cell
-    if header is not False:
-        position = _named_header(rows, sample, is_header)
-        if position is None:
-            position = first if header or _heads_numbers(sample[first], sample[first + 1 :]) else None
-        if position is not None:
-            headings = sample[position]
-            return Table(source, _cells(rows[position + 1 :], len(headings), source), headings)
+    position = _named_header(rows, sample, is_header)
+    if position is None and _heads_numbers(sample[first], sample[first + 1 :]):
+        position = first
+    if position is not None:
+        headings = sample[position]
+        return Table(source, _cells(rows[position + 1 :], len(headings), source), headings)
     cells = _cells(rows, int(np.bincount(rows.widths).argmax()), source)
     cells = cells.loc[:, (cells != "").any()[::-1].cummax()[::-1]]  # a separator may end every line
     from_matlab = all(re.fullmatch(_MATLAB_NUMBER, cell) for cell in sample[first] if cell)

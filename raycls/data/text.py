@@ -46,14 +46,13 @@ class Rows:
         return grid.set_axis(pd.Index(self.lines, name="line"))
 
 
-def split_rows(content: bytes, source: str, separator: str | None = None, split_words: bool = True) -> Rows:
-    """Without `split_words`, spaces separate only numbers, so that a list of names stays one column."""
+def split_rows(content: bytes, source: str, separator: str | None = None) -> Rows:
     try:
         content.decode()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise RayclsError(f"{source} is not UTF-8 text (line {line}). Save it as CSV in UTF-8.") from None
-    separator = separator or _separator(list(islice(filter(str.strip, _lines(content)), SAMPLE_LINES)), split_words)
+    separator = separator or _separator(list(islice(filter(str.strip, _lines(content)), SAMPLE_LINES)))
     try:
         return _collect(_records(_lines(content), separator), separator)
     except csv.Error as error:
@@ -68,7 +67,7 @@ def _lines(content: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")
 
 
-def _separator(sample: list[str], split_words: bool) -> str:
+def _separator(sample: list[str]) -> str:
     """The separator that cuts most lines into the same number of cells."""
     unquoted = re.sub(r'"[^"]*"', "_", "".join(sample)).split("\n")
 
@@ -77,10 +76,7 @@ def _separator(sample: list[str], split_words: bool) -> str:
 
     best = max(SEPARATORS, key=cut_alike)
     spaced = sum(" " in line.strip() and best not in line for line in unquoted)
-    if cut_alike(best) >= max(spaced, 1):
-        return best
-    words = "".join(sample[1:] or sample).split()
-    return " " if split_words or all(re.fullmatch(NUMBER, word) for word in words) else "\t"
+    return best if cut_alike(best) >= max(spaced, 1) else " "
 
 
 def _records(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
