@@ -123,9 +123,10 @@ class CLSRec(GraphModel):
 def distil(weights: Tensor, affinity: Tensor, threshold: float) -> Tensor:
     """[users, dim]: each dimension's weight as part of the whole, plus its weight as aligned or as specific."""
     whole, aligned, specific = weights.split(1, dim=1)
-    attention = affinity.tanh().softmax(1)
+    # tanh x = 2σ(2x) - 1, softmax ignores the 1, and torch's sigmoid can be ten times as fast as its tanh.
+    attention = (2 * (2 * affinity).sigmoid()).softmax(1)
     is_aligned = _StraightThroughMask.apply(attention, threshold)
-    return torch.addcmul(whole + specific, aligned - specific, is_aligned)
+    return whole + specific + (aligned - specific) * is_aligned
 
 
 class _StraightThroughMask(torch.autograd.Function):

@@ -38,7 +38,7 @@ class SocialLGN(GraphModel):
             if depth:
                 from_items = graph.through_items(layers[-2])
             both = torch.cat([self.social_map(self.friends @ layers[-1]), self.item_map(from_items)], dim=1)
-            fused = self.fusion(both.tanh())
+            fused = self.fusion(2 * (2 * both).sigmoid() - 1)  # tanh, which torch computes far more slowly
             layers.append(fused / fused.norm(dim=1 if self.settings.unit_rows else None, keepdim=True))
         inner = sum(layers[1:-1], layers[0])
         return Embeddings([(inner + layers[-1]) / len(layers)], (own_rows + graph.to_items(inner, items)) / len(layers))
