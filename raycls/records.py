@@ -20,6 +20,10 @@ SELECTION_METRIC = "ndcg@10"
 USER_COLUMNS = ("user_row", "train_items", "test_items", "friends", *METRICS)
 
 
+class NewerFormatError(RayclsError):
+    """Such a run is not damaged, so it must not be redone and overwritten."""
+
+
 class CurvePoint(BaseModel):
     """One look at the validation set."""
 
@@ -102,7 +106,7 @@ def load_run(folder: Location) -> Run:
     try:
         fields = json.loads((folder / "record.json").read())
         if fields["format"] > FORMAT_VERSION:
-            raise RayclsError(
+            raise NewerFormatError(
                 f"{folder} was written by a newer raycls (format {fields['format']}). Upgrade to read it."
             )
         record = Record.model_validate(fields)
@@ -130,6 +134,8 @@ def load_runs(results: Location) -> tuple[list[Run], list[str]]:
 def is_finished(results: Location, name: str) -> bool:
     try:
         load_run(run_folder(results, name))
+    except NewerFormatError:
+        raise
     except RayclsError:
         return False
     return True

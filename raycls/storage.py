@@ -67,6 +67,7 @@ class Location:
 
     def write(self, content: bytes) -> None:
         """Replace this file, or leave it as it was."""
+        self.filesystem.create_dir(self.parent.path)
         if not self.is_local:  # an object store shows an upload only once it is whole
             with self.filesystem.open_output_stream(self.path, compression=None) as upload:
                 upload.write(content)
@@ -108,7 +109,6 @@ class Location:
             (self.filesystem.delete_dir if is_folder else self.filesystem.delete_file)(self.path)
 
     def _staging(self) -> Self:
-        self.filesystem.create_dir(self.parent.path)
         return self.parent / f".partial-{uuid.uuid4().hex}"
 
 

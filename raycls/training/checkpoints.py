@@ -38,7 +38,10 @@ def phase_file(checkpoints: Location, phase: str) -> Location:
 
 
 def _checksum(tensors: dict[str, Tensor]) -> int:
-    return sum(zlib.crc32(np.ascontiguousarray(tensor.numpy()).data) for tensor in tensors.values())
+    return sum(
+        zlib.crc32(np.ascontiguousarray(tensor.numpy()).data, zlib.crc32(f"{name} {tensor.dtype}".encode()))
+        for name, tensor in tensors.items()
+    )
 
 
 def write_checkpoint(file: Location, history: History, state: dict[str, Tensor]) -> None:

@@ -87,6 +87,8 @@ def _train(
     history = History()
     if checkpoint:  # read by one worker for all, so that they agree even if the file is being replaced
         history, state = team.gather(read_checkpoint(checkpoint) if team.rank == 0 else (history, {}))[0]
+        if history.epoch > last_epoch:  # left by a run that selected a later epoch, as can happen on a GPU
+            history, state = History(), {}
         trainer.restore(state)
         del state
     if history.epoch == last_epoch or history.is_stale(settings.patience):
