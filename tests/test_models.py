@@ -1,0 +1,154 @@
+"""The contract that every registered model keeps, and CLSRec's own parts."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load, save
+
+from raycls.data.dataset import TrainingData, binary_matrix, friend_matrix
+from raycls.data.rewiring import rewire
+from raycls.errors import RayclsError
+from raycls.evaluation.metrics import evaluate
+from raycls.models.registry import MODELS, RECIPES, resolve_settings
+from tests.tiny import SOCIAL, TRAINED, all_scores, awkward_data, fitted, problem, trainer_and_batches
+
+DATA = awkward_data()
+EAGER = {"learning_rate": 0.05, "dense_learning_rate": 0.05}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_seed_alone_decides_the_result(model):
+    first = all_scores(model, DATA, seed=3)
+    torch.rand(1)  # moves the global generator on
+    assert torch.equal(all_scores(model, DATA, seed=3), first)
+    assert torch.equal(all_scores(model, DATA, seed=4), first) == (model not in TRAINED)
+
+
+@cache
+def planted_ndcg(model):
+    split = problem().split
+    data = TrainingData(split.train, problem().friends)
+    return evaluate(fitted(model, data, passes=20), data, split.test)["ndcg@10"].mean()
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if name != "popular"])
+def test_planted_communities_are_recovered(model):
+    assert planted_ndcg(model) > 2 * planted_ndcg("popular")
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("model", TRAINED)
+def test_every_parameter_gets_a_gradient(model, recipe):
+    trainer, batches = trainer_and_batches(model, recipe, l2=0)  # L2 would give the tables one regardless
+    for batch in batches[:2]:  # a layer that starts at zero passes nothing back in the first step
+        trainer.step(batch)
+    for name, weight in trainer.model.named_parameters():
+        assert weight.grad.isfinite().all(), name
+        assert weight.grad.any(), name
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_scorer_survives_as_plain_arrays(model):
+    scorer, users = fitted(model, DATA), np.array([5, 0, 29, 1])
+    copy = type(scorer).from_arrays(load(save(scorer.arrays())))
+    newcomers = DATA.interactions[users], DATA.friends[users]
+    assert torch.equal(copy.scores(users), scorer.scores(users))
+    assert torch.equal(copy.newcomer_scores(*newcomers), scorer.newcomer_scores(*newcomers))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_scores_are_a_fresh_block_that_the_ranker_may_overwrite(model):
+    scorer, users = fitted(model, DATA), np.arange(30)
+    expected = scorer.scores(users).clone()
+    scorer.scores(users).zero_()
+    assert torch.equal(scorer.scores(users), expected)
+    torch.testing.assert_close(scorer.scores(users[[7, 2]]), expected[[7, 2]])
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("model", MODELS)
+def test_users_without_friends_or_items_and_items_without_users_score_finitely(model, recipe):
+    assert (DATA.interactions[[0]].nnz, DATA.friends[[1]].nnz, DATA.interactions[:, [0]].nnz) == (0, 0, 0)
+    scores = all_scores(model, DATA, recipe)
+    assert scores.shape == DATA.interactions.shape
+    assert scores.isfinite().all()
+
+
+@pytest.mark.parametrize("model", [name for name in MODELS if name not in SOCIAL])
+def test_other_models_ignore_friends(model):
+    alone = TrainingData(DATA.interactions, friend_matrix(np.zeros((0, 2)), 30))
+    assert torch.equal(all_scores(model, alone), all_scores(model, DATA))
+
+
+@pytest.mark.parametrize("model", SOCIAL)
+def test_friends_alone_can_carry_the_signal(model):
+    """Each user has one item, so no two items are ever seen together. Friends are of the same community, one of six."""
+    users, items = np.arange(120), np.arange(60)
+    held, is_own = users[:, None] % 60 == items, users[:, None] % 6 == items % 6
+    interactions, truth = (binary_matrix(*part.nonzero(), part.shape) for part in (held, is_own & ~held))
+    links = np.argwhere(
+        np.triu(users[:, None] % 6 == users % 6, 1) & (np.random.default_rng(0).random((120, 120)) < 0.5)
+    )
+    rates = {"learning_rate": 0.02, "dense_learning_rate": 0.02}
+    no_memorising = {"loss": "softmax", "sampling": "edges", "hide_edges": True, "l2": 0.1}
+
+    def recall(links):
+        data = TrainingData(interactions, friend_matrix(links, 120))
+        scorer = fitted(model, data, "paper", passes=20, **rates | no_memorising if model in TRAINED else {})
+        return evaluate(scorer, data, truth)["recall@10"].mean()
+
+    chance = 10 / 59
+    assert recall(links) > 1.8 * chance
+    assert recall(rewire(links, 0)) < 1.3 * chance
+    assert recall(links[:0]) < 1.3 * chance
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"social_view": False},
+        {"behaviour_view": False},
+        {"contrastive_weight": 0},
+        {"temperature": 1},
+        {"contrastive_users": 4},
+        {"svd_rank": 0},
+        {"distillation": False},
+        {"behaviour_threshold": 0},
+        {"social_threshold": 0},
+        {"gate": False},
+        {"hide_edges": True},
+        {"layer_zero": False},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_each_clsrec_switch_changes_the_result(change):
+    default, changed = (all_scores("clsrec", DATA, "paper", **EAGER, **each) for each in ({}, change))
+    assert (changed - default).abs().max() > 1e-3 * default.abs().max()
+
+
+@pytest.mark.parametrize("attention", ["attend_behaviour", "attend_social"])
+def test_each_attention_matrix_alone_can_lower_the_loss_through_its_hard_mask(attention):
+    trainer, (batch, *_) = trainer_and_batches("clsrec", "paper", init_std=1, **EAGER)
+    trainer.model.requires_grad_(False)
+    getattr(trainer.model, attention).requires_grad_(True)
+    trainer.model.router[-1].bias.data = torch.tensor([0.0, 2, 0] * 2)  # masks matter once the gate tells parts apart
+    losses = [trainer.step(batch) for _ in range(15)]
+    assert losses[-1] < 0.97 * losses[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "recipe", "changes", "message"),
+    [
+        ("clsrek", "tuned", {}, "Did you mean 'clsrec'"),
+        ("clsrec", "fast", {}, "Unknown recipe 'fast'"),
+        ("clsrec", "tuned", {"temprature": 1}, "Did you mean 'temperature'"),
+        ("bpr", "tuned", {"layers": 2}, "Unknown bpr setting 'layers'"),
+        ("bpr", "tuned", {"learning_rate": "nan"}, "'learning_rate'.*finite"),
+        ("lightgcn", "paper", {"hide_edges": True}, "needs steps_per_epoch"),
+    ],
+)
+def test_bad_settings_are_named(model, recipe, changes, message):
+    with pytest.raises(RayclsError, match=message):
+        resolve_settings(model, recipe=recipe, changes=changes)
