@@ -4,6 +4,7 @@ import resource
 import statistics
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -115,6 +116,7 @@ class Bench:
         from torch_geometric.nn.conv.gcn_conv import gcn_norm
         from torch_geometric.utils import to_torch_csr_tensor, to_undirected
 
+        warnings.filterwarnings("ignore", "Sparse")
         torch.set_num_threads(self.threads)
         train = Problem.of(load_named(dataset)).split.train
         (users, items), nodes = train.shape, sum(train.shape)

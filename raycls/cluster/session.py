@@ -20,6 +20,7 @@ QUIET_AND_QUICK = {
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_METRICS_ENABLED": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",  # a diverged trial has no score to report
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C ends the sweep; our own checkpoints keep its work
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # finished runs are known by their records, not by Tune's state
 }

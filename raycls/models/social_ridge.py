@@ -22,15 +22,15 @@ UNFITTED_FRIEND_SCALE = 0.03
 class SocialRidgeSettings(Settings):
     ridge: float = Field(3.0, ge=1e-3)
     """λ, relative to the kernel's mean diagonal."""
-    user_power: float = 0.0
+    user_power: float = Field(0.0, ge=-1, le=1)
     """a: damps users with many items."""
-    item_power: float = 0.2
+    item_power: float = Field(0.2, ge=-1, le=1)
     """b: damps popular items when users are compared."""
-    popularity_power: float = -0.15
+    popularity_power: float = Field(-0.15, ge=-1, le=1)
     """g: above 0 favours popular items in the scores."""
     friend_weight: float = Field(0.1, ge=0)
     """s: how much the friends' scores count."""
-    history_power: float = Field(0.0, ge=0)
+    history_power: float = Field(0.0, ge=0, le=3)
     """p: above 0, friends count more for users with few items."""
     keep_self: bool = True
     """Keep the diagonal of H, through which a user's own items reach their friends."""

@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from raycls.data.dataset import row_counts
-from raycls.data.sampling import Sampler
+from raycls.data.sampling import SHARDS, Sampler
 from raycls.models.base import GradientModel, GradientSettings
 from raycls.ops.sparse import inverse_power
 from raycls.ops.team import Team
@@ -58,7 +58,7 @@ class Batcher:
         self.item_offsets = -np.log(1 - share + share * audience / audience.mean())
 
     def batches(self, epoch: int, steps: np.ndarray, edges: np.ndarray, negatives: np.ndarray) -> Iterator[Batch]:
-        rng = np.random.default_rng([self.model.context.seed, epoch])
+        rng = np.random.default_rng([self.model.context.seed, epoch, SHARDS])  # a stream that no shard has
         order = np.argsort(steps.astype(np.min_scalar_type(steps.max())), kind="stable")  # narrow keys sort by radix
         for rows in np.split(order, np.bincount(steps).cumsum()[:-1]):
             if len(rows):
