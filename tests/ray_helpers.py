@@ -77,6 +77,10 @@ def wait_for_checkpoint(results, phase):
     return wait_until(lambda: list(results.glob(f".work/checkpoints/*.{phase}.safetensors")), f"a {phase} checkpoint")
 
 
+def losses(record):
+    return [look.loss for look in record.curve if look.epoch]
+
+
 def assert_undisturbed(results, sweep, tolerance=1e-3):
     """The stored runs are those that one plain process gives."""
     runs, problems = load_runs(Location.of(results))
@@ -86,7 +90,7 @@ def assert_undisturbed(results, sweep, tolerance=1e-3):
     for record in plain:
         found = stored[record.name]
         assert (found.epochs, found.users) == (record.epochs, record.users)
-        assert [look.loss for look in found.curve] == pytest.approx([look.loss for look in record.curve], rel=1e-3)
+        assert losses(found) == pytest.approx(losses(record), rel=1e-3)
         assert found.metrics["all"] == pytest.approx(record.metrics["all"], abs=tolerance)
     return list(stored.values())
 

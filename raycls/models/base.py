@@ -164,7 +164,8 @@ class GradientModel(Model, nn.Module):
         """[len(users), dim] from these users' full-width rows of each view."""
         return views[0]
 
-    def side_loss(self, views: Sequence[Tensor]) -> Tensor | float:
+    def side_loss(self, views: Sequence[Tensor], rows: slice) -> Tensor | float:
+        """The part that `rows` add to a further loss over these [side_users, dim] views."""
         return 0.0
 
     def scorer(self, users: Tensor, items: Tensor) -> Scorer:

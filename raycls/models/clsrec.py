@@ -96,8 +96,8 @@ class CLSRec(GraphModel):
         reconstructed = torch.addmm(table, self.spectrum, self.spectrum.T @ table)  # cosines ignore the 1 / (L + 1)
         return Embeddings([behaviour, social], item_rows, side=[social, reconstructed])
 
-    def side_loss(self, views: Sequence[Tensor]) -> Tensor:
-        return self.settings.contrastive_weight * info_nce(views[0], views[1], self.settings.temperature)
+    def side_loss(self, views: Sequence[Tensor], rows: slice) -> Tensor:
+        return self.settings.contrastive_weight * info_nce(views[0], views[1], self.settings.temperature, rows)
 
     def head(self, views: Sequence[Tensor], users: Tensor) -> Tensor:
         behaviour, social = views

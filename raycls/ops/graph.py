@@ -21,7 +21,7 @@ class InteractionGraph:
     def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
         users, items = matrix.tocoo().coords
         audience = np.bincount(items, minlength=matrix.shape[1])
-        shared = np.flatnonzero(audience > 1)
+        shared = _in_runs_by_size(np.flatnonzero(audience > 1), audience)
         private_edges = np.flatnonzero(audience[items] == 1)
 
         # Where `to_items` finds each item: a shared item has a row of its own, a private one takes its user's.
@@ -81,6 +81,12 @@ class InteractionGraph:
         if layer_zero:
             return users * share, item_rows.add(own_rows, alpha=share)
         return (users - user_table) * share, item_rows
+
+
+def _in_runs_by_size(items: np.ndarray, sizes: np.ndarray, runs: int = 16) -> np.ndarray:
+    """Neighbouring rows of equal length keep the product's branches predictable; equal runs keep its threads even."""
+    ordered = items[np.argsort(sizes[items], kind="stable")]
+    return np.concatenate([ordered[start::runs] for start in range(runs)])
 
 
 def power_mean(operator: Operator, table: Tensor, layers: int) -> Tensor:

@@ -37,7 +37,7 @@ def log_sum_exp_dots(queries: Tensor, keys: Tensor, offsets: Tensor | None = Non
     return _LogSumExpDots.apply(queries, keys, offsets)
 
 
-def info_nce(first: Tensor, second: Tensor, temperature: float) -> Tensor:
-    """Mean contrastive loss on cosines: row i of `first` should pick out row i of `second` from all its rows."""
-    anchors, others = F.normalize(first) / temperature, F.normalize(second)
-    return (log_sum_exp_dots(anchors, others) - (anchors * others).sum(1)).mean()
+def info_nce(first: Tensor, second: Tensor, temperature: float, rows: slice = slice(None)) -> Tensor:
+    """What `rows` add to the mean contrastive loss on cosines: row i of `first` should pick out row i of `second`."""
+    anchors, others = F.normalize(first[rows]) / temperature, F.normalize(second)
+    return (log_sum_exp_dots(anchors, others) - (anchors * others[rows]).sum(1)).sum() / len(first)

@@ -29,14 +29,17 @@ class Batch:
     """For each shared negative, minus the log of how much likelier it was to be drawn than under uniform draws."""
     users: Tensor
     """Each user once."""
+    owners: Tensor
+    """For each row, its user's place in `users`."""
     side_users: Tensor
     users_by_worker: list[int]
     rows_by_worker: list[int]
     my_users: Tensor
     my_owners: Tensor
     """For each of this worker's rows, its user's place in `my_users`."""
+    my_row_counts: Tensor
     my_weights: Tensor
-    """For each of this worker's rows. All workers' weights sum to 1."""
+    """For each of `my_users`, the weight of one of their rows. The batch's rows weigh 1 in all."""
     user_draws: Tensor
     """How often each user and each item is in the batch, for the L2 term."""
     item_draws: Tensor
@@ -70,7 +73,7 @@ class Batcher:
         users, owners = row_users[is_first], is_first.cumsum() - 1
         row_cuts = np.searchsorted(owners, self.team.cuts(len(users))).tolist()
         my_users, my_rows = self.team.share(len(users)), slice(*row_cuts[self.team.rank : self.team.rank + 2])
-        weights = self.user_weights[row_users]
+        weights, sizes = self.user_weights[users], np.bincount(owners).astype(np.float32)
         user_count, item_count = self.model.data.interactions.shape
 
         def sample(values: np.ndarray, size: int) -> np.ndarray:
@@ -87,12 +90,14 @@ class Batcher:
             shared_negatives=self._put(shared),
             shared_offsets=self._put(self.item_offsets[shared]),
             users=self._put(users),
+            owners=self._put(owners),
             side_users=self._put(sample(users, self.model.side_users)),
             users_by_worker=self.team.sizes(len(users)),
             rows_by_worker=[stop - start for start, stop in pairwise(row_cuts)],
             my_users=self._put(users[my_users]),
             my_owners=self._put(owners[my_rows] - my_users.start),
-            my_weights=self._put(weights[my_rows] / weights.sum()),
+            my_row_counts=self._put(sizes[my_users]),
+            my_weights=self._put(weights[my_users] / (weights * sizes).sum()),
             user_draws=self._put(np.bincount(row_users, minlength=user_count).astype(np.float32)),
             item_draws=self._put(np.bincount(np.r_[positives, negatives], minlength=item_count).astype(np.float32)),
         )

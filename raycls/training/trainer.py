@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from raycls.data.dataset import TrainingData
-from raycls.models.base import Context, GradientModel, GradientSettings
+from raycls.models.base import Context, Embeddings, GradientModel, GradientSettings
 from raycls.models.scorers import Scorer
 from raycls.ops.losses import log_sum_exp_dots
-from raycls.ops.team import Team
+from raycls.ops.team import Dealt, Team
 from raycls.training.batches import Batch, Batcher
 
 TABLES = ("user_table", "item_table")
@@ -68,29 +68,28 @@ class Trainer:
 
     def loss(self, batch: Batch) -> Tensor:
         """This worker's part of the batch's loss, without the L2 term."""
-        pairwise = self.settings.loss == "bpr"
-        rivals = batch.negatives if pairwise else batch.shared_negatives
+        rivals = batch.negatives if self.settings.loss == "bpr" else batch.shared_negatives
         embeddings = self.model.propagate(torch.cat([batch.positives, rivals]), batch.edges)
         positives, negatives = embeddings.items.split([len(batch.positives), len(rivals)])
-        positives, negatives, *views = self.team.deal(
-            [
-                (positives, batch.rows_by_worker),
-                (negatives, batch.rows_by_worker if pairwise else None),
-                *((view.index_select(0, batch.users), batch.users_by_worker) for view in embeddings.users),
-                *((view.index_select(0, batch.side_users), None) for view in embeddings.side),
-            ],
-            self.settings.dim,
-        )
-        views, side_views = views[: len(embeddings.users)], views[len(embeddings.users) :]
-        users = self.model.head(views, batch.my_users)
-        row_users = users.index_select(0, batch.my_owners)
-        if pairwise:
-            losses = F.softplus((row_users * (negatives - positives)).sum(1))
-        else:
-            rival_scores = log_sum_exp_dots(users, negatives, batch.shared_offsets)  # once a user, not once a row
-            losses = rival_scores.index_select(0, batch.my_owners) - (row_users * positives).sum(1)
-        loss = losses @ batch.my_weights
-        return loss + self.model.side_loss(side_views) / self.team.size if side_views else loss
+        if self.settings.loss == "bpr":
+            users, side_loss, (margins,) = self._my_part(batch, embeddings, (negatives - positives, batch.rows_by_worker))
+            losses = F.softplus((users.index_select(0, batch.my_owners) * margins).sum(1))
+            return losses @ batch.my_weights[batch.my_owners] + side_loss
+        # The loss is linear in a user's positives, so they are added up before the workers exchange them.
+        summed = positives.new_zeros(len(batch.users), positives.shape[1]).index_add_(0, batch.owners, positives)
+        parts = (summed, batch.users_by_worker), (negatives, None)
+        users, side_loss, (summed, negatives) = self._my_part(batch, embeddings, *parts)
+        losses = batch.my_row_counts * log_sum_exp_dots(users, negatives, batch.shared_offsets) - (users * summed).sum(1)
+        return losses @ batch.my_weights + side_loss
+
+    def _my_part(self, batch: Batch, embeddings: Embeddings, *items: Dealt) -> tuple[Tensor, Tensor | float, list[Tensor]]:
+        """In one exchange: the vectors of this worker's users, its part of the side loss, and its rows of `items`."""
+        views: list[Dealt] = [(view.index_select(0, batch.users), batch.users_by_worker) for view in embeddings.users]
+        side: list[Dealt] = [(view.index_select(0, batch.side_users), None) for view in embeddings.side]
+        dealt = self.team.deal([*views, *side, *items], self.settings.dim)
+        my_views, side_views, my_items = dealt[: len(views)], dealt[len(views) : -len(items)], dealt[-len(items) :]
+        side_loss = self.model.side_loss(side_views, self.team.share(len(batch.side_users))) if side else 0.0
+        return self.model.head(my_views, batch.my_users), side_loss, my_items
 
     @torch.no_grad()
     def snapshot(self) -> tuple[Scorer, dict[str, np.ndarray]]:
