@@ -36,7 +36,7 @@ class Role:
         return "--" + self.option.replace("_", "-")
 
     def wanted(self, layout: Layout) -> str | None:
-        return getattr(layout, self.option)
+        return getattr(layout, self.option, None)  # only a subclass has the options of further roles
 
     def candidates(self, headings: list[str], layout: Layout) -> list[int]:
         if wanted := self.wanted(layout):

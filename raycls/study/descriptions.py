@@ -19,24 +19,16 @@ logger = logging.getLogger(__name__)
 
 LASTFM_TAGS = lastfm_file("user_taggedartists.dat")
 
-
-class _GraphRole(Role):
-    def wanted(self, layout: Layout) -> str | None:
-        return getattr(layout, self.option, None)  # a plain Layout names no such column
-
-
 _NUMBERED = "(item|artist)(id)?[{}](id)?"
-_ITEM = _GraphRole(
-    "item", "graph_item_column", (*columns.ITEM.usual, _NUMBERED.format("1a"), "source(id)?"), required=True
-)
-_TAG = _GraphRole("tag", "graph_link_column", ("tagid", "tag|genre|category|label"), required=True)
-_SIMILAR = _GraphRole(
+_ITEM = Role("item", "graph_item_column", (*columns.ITEM.usual, _NUMBERED.format("1a"), "source(id)?"), required=True)
+_TAG = Role("tag", "graph_link_column", ("tagid", "tag|genre|category|label"), required=True)
+_SIMILAR = Role(
     "similar item",
     "graph_link_column",
     (_NUMBERED.format("2b"), "(similar|other|related|neighbou?r|target)(item|artist)?(id)?"),
     required=True,
 )
-_WEIGHT = _GraphRole("weight", "graph_weight_column", ("similarity|weight|count", "score|strength|relevance"))
+_WEIGHT = Role("weight", "graph_weight_column", ("similarity|weight|count", "score|strength|relevance"))
 
 
 class DescriptionFile(Layout):
