@@ -79,6 +79,8 @@ class Location:
                 file.flush()
                 os.fsync(file.fileno())
             Path(staged.path).replace(self.path)
+        except OSError as error:  # a full disk names no file, and other faults would name the staged one
+            raise OSError(error.errno, error.strerror, self.path) from None
         finally:
             staged.delete()
 
@@ -98,9 +100,9 @@ class Location:
         """Find out now, rather than after the training."""
         probe = self / f".probe-{uuid.uuid4().hex}"
         try:
-            probe.write(b"")
+            probe.write(bytes(8192))  # an empty file would fit on a full disk
         except OSError as error:
-            raise RayclsError(f"Cannot write to {self}: {error}") from None
+            raise RayclsError(f"Cannot write to {self}: {error.strerror or error}") from None
         probe.delete()
 
     def delete(self) -> None:
