@@ -1,3 +1,5 @@
+"""`raycls table`."""
+
 import logging
 
 import click
@@ -8,7 +10,7 @@ logger = logging.getLogger(__name__)
 
 
 @click.command()
-@click.argument("directory", metavar="[DIR]", default="results")
+@click.argument("directory", metavar="[DIR]", required=False)
 @click.option(
     "--format", type=click.Choice(["text", "md", "csv", "latex", "html"]), default="text", help="html adds the plots."
 )
@@ -17,17 +19,17 @@ logger = logging.getLogger(__name__)
 @click.option("--against", metavar="MODEL", help="Compare with this model's default run, not with the best baseline.")
 @click.option("--plot", metavar="FILE", help="Also save accuracy by history length, as .png, .svg or .pdf.")
 def table(
-    directory: str, format: str, cold: int | None, published: bool, against: str | None, plot: str | None
+    directory: str | None, format: str, cold: int | None, published: bool, against: str | None, plot: str | None
 ) -> None:
-    """Print tables of the runs stored in DIR, a path or URI [results]."""
+    """Print tables of the runs stored in DIR, a path or URI [$RAYCLS_RESULTS, or results]."""
     from raycls.records import COLD_LIMIT, load_runs
     from raycls.report.published import published_notes
     from raycls.report.setups import benchmarks
     from raycls.report.tables import render
     from raycls.report.text import printable
-    from raycls.storage import Location
+    from raycls.storage import Location, results_folder
 
-    results = Location.of(directory)
+    results = results_folder(directory)
     runs, problems = load_runs(results)
     for problem in problems:
         logger.warning("Left out: %s", printable(problem))
