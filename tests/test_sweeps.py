@@ -1,17 +1,21 @@
 """Sweep files, plans and searches: all that happens before Ray starts."""
 
+import errno
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import yaml
 from click.testing import CliRunner
 
 from raycls.cli import main
 from raycls.storage import Location, results_folder
-from raycls.sweeps.file import Sweep, read_sweep
+from raycls.sweeps.file import Range, Sweep, read_sweep
 from raycls.sweeps.plan import make_plan
 from raycls.training.runtime import Runtime
 
@@ -53,6 +57,14 @@ def test_finished_and_repeated_runs_are_skipped(tmp_path):
         ("datasets: [demo]\nmodels: [{name: bpr, grids: {}}]", "Did you mean 'grid'"),
         ("datasets: [demo]\nmodels: [{name: bpr, settings: {dim: wide}}]", "'dim'"),
         ("datasets: [demo]\nmodels: [{name: bpr, search: {l2: {logs: [1, 2]}}}]", "Did you mean 'log'"),
+        ("datasets: [demo]\nmodels: [{name: bpr, search: {l2: {log: [2, 1]}}}]", "from low to high"),
+        ("datasets: [demo]\nmodels: [{name: bpr, search: {l22: [1]}}]\nsearch_trials: 1", "Did you mean 'l2'"),
+        ("datasets: [demo]\nmodels: [{name: bpr, search: {epochs: [5, 50]}}]", "Set `max_epochs`"),
+        ("datasets: [demo]\nmodels: [{name: bpr, settings: {epochs: 5}, search: {l2: [1]}}]", "Set `max_epochs`"),
+        ("datasets: [demo]\nmodels: [{name: bpr, search: {l2: [1]}}]\nsearch_trials: 100000000", "10,000"),
+        ("datasets: [demo]\nmodels: [bpr]\nseeds: []", "nothing to run"),
+        (f"datasets: [demo]\nmodels: [bpr]\nseeds: [{2**64}]", "'seeds.0'"),
+        ("datasets: [2024-13-01]\nmodels: [bpr]", "not valid YAML"),
         ("datasets: [demo]\nmodels: [{name: bpr, workers: 0}]", "'workers'"),
         ("datasets: [demo]\nmodels: [{name: bpr, workers: 8, settings: {dim: 4}}]", "1 to 4 workers"),
         ("datasets: [demo]\nmodels: [{name: popular, workers: 2}]", "exactly 1 worker"),
@@ -93,6 +105,13 @@ def test_a_search_grows_with_its_budget_and_its_winner_runs(tmp_path):
     assert all(1 <= candidate.settings.ridge <= 100 for candidate in large.searches[0].candidates)
 
 
+@pytest.mark.parametrize("kind", ["uniform", "log"])
+def test_rounding_keeps_draws_inside_a_narrow_range(kind):
+    rng = np.random.default_rng(0)
+    draws = {Range.parse({kind: [0.991, 0.999]}).draw(rng) for _ in range(200)}
+    assert draws == {thousandths / 1000 for thousandths in range(991, 1000)}
+
+
 def test_each_random_split_is_searched_apart_so_no_test_pair_chooses_a_setting():
     models = [{"name": "social-ridge", "search": {"ridge": [1, 2]}}]
     assert all(
@@ -108,6 +127,46 @@ def test_a_ray_job_keeps_results_outside_its_working_directory(tmp_path, monkeyp
     assert str(results_folder(None)) == str(tmp_path / "raycls-results")
     assert str(results_folder("mine")) == str(tmp_path / "raycls-results" / "mine")
     assert str(results_folder(f"file://{tmp_path}/there")) == str(tmp_path / "there")
+
+
+@pytest.fixture
+def sweep_file(tmp_path):
+    (tmp_path / "sweep.yaml").write_text("datasets: [demo]\nmodels: [popular]")
+    return str(tmp_path / "sweep.yaml")
+
+
+def test_a_damaged_run_is_named_and_redone_where_table_finds_it(tmp_path, sweep_file, monkeypatch):
+    def run_here(plan, _, results):
+        for job in plan.waiting(results):
+            job.experiment.run_into(results, Runtime())
+
+    monkeypatch.setitem(sys.modules, "raycls.cluster.sweep", SimpleNamespace(run_plan=run_here))
+    monkeypatch.setenv("RAYCLS_RESULTS", str(tmp_path / "out"))
+    first = CliRunner().invoke(main, ["sweep", sweep_file])
+    (record,) = tmp_path.glob("out/runs/*/record.json")
+    record.write_text("{")
+    second = CliRunner().invoke(main, ["sweep", sweep_file])
+    assert f"{record.parent} is damaged" in second.stderr
+    assert "demo, random split" in first.stdout
+    assert second.stdout.strip() == first.stdout.strip() == CliRunner().invoke(main, ["table"]).stdout.strip()
+
+
+@pytest.mark.parametrize(("command", "room"), [("sweep", 0), ("train", 0), ("train", 1)])
+def test_a_full_disk_gets_one_message_that_names_the_place(tmp_path, sweep_file, monkeypatch, command, room):
+    files_that_fit = iter([True] * room)
+
+    def fsync(descriptor):
+        if os.fstat(descriptor).st_size and not next(files_that_fit, False):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setitem(sys.modules, "raycls.cluster.sweep", None)  # so that starting Ray fails the test
+    arguments = [sweep_file] if command == "sweep" else ["popular", "--data", "demo"]
+    result = CliRunner().invoke(main, [command, *arguments, "--out", str(tmp_path / "out")])
+    (message,) = (line for line in result.stderr.splitlines() if "No space left" in line)
+    assert message.startswith("Error: ")
+    assert str(tmp_path / "out") in message
+    assert (result.exit_code, [path for path in tmp_path.glob("out/**/*") if path.is_file()]) == (1, [])
 
 
 def test_train_prints_its_record_and_starts_no_ray():

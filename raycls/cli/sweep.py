@@ -12,7 +12,11 @@ logger = logging.getLogger(__name__)
 
 @click.command()
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--out", metavar="DIR", help="A path or URI.  [default: results; in a Ray job, ~/raycls-results]")
+@click.option(
+    "--out",
+    metavar="DIR",
+    help="A path or URI. By default $RAYCLS_RESULTS, else results, or in a Ray job ~/raycls-results.",
+)
 @click.option("--dry-run", is_flag=True, help="List what is finished and what would run.")
 def sweep(file: Path | None, out: str | None, dry_run: bool) -> None:
     """Run the grid in a YAML FILE on Ray and print the table. Finished runs are skipped.
@@ -21,6 +25,7 @@ def sweep(file: Path | None, out: str | None, dry_run: bool) -> None:
     """
     from raycls.records import load_runs
     from raycls.report.tables import render
+    from raycls.report.text import printable
     from raycls.storage import results_folder
     from raycls.sweeps.file import read_sweep
     from raycls.sweeps.plan import make_plan
@@ -28,26 +33,27 @@ def sweep(file: Path | None, out: str | None, dry_run: bool) -> None:
     spec, results = read_sweep(file), results_folder(out)
     plan = make_plan(spec)
     if dry_run:
-        click.echo("\n".join(plan.describe(results)))
+        click.echo("\n".join(map(printable, plan.describe(results))))
         return
 
     logger.info("Results go to %s", results)
+    runs, problems = load_runs(results)
+    for problem in problems:  # now, since the sweep replaces those that are its own
+        logger.warning("%s", printable(problem))
     failed = []
     if any(search.waiting(results) for search in plan.searches) or plan.waiting(results):
         results.check_writable()
         from raycls.cluster.sweep import run_plan
 
         failed = run_plan(plan, spec, results)
+        runs, _ = load_runs(results)
     for search in plan.searches:
         logger.info("The search's winner is in %s", search.write_winner(results))
 
-    runs, problems = load_runs(results)
-    for problem in problems:
-        logger.warning("%s", problem)
     names = {job.decided(results).experiment.name for job in plan.jobs}
     if own_runs := [run for run in runs if run.record.name in names]:
         click.echo(render(own_runs))
         (results / "table.md").write(render(runs, "md").encode())
     logger.info("%d of %d runs are in %s", len(own_runs), len(names), results)
     if failed:
-        raise RayclsError(f"{len(failed)} failed: {'; '.join(failed)}. Run the sweep again to retry.")
+        raise RayclsError(f"{len(failed)} failed: {printable('; '.join(failed))}. Run the sweep again to retry.")

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import yaml
-from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from raycls.config import Settings
 from raycls.data.sampling import SHARDS
@@ -15,6 +15,7 @@ from raycls.data.sources import OwnFiles
 from raycls.errors import RayclsError
 
 Workers = Annotated[int, Field(ge=1, le=SHARDS)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Choices = Annotated[list[Any], Field(min_length=1)]
 
 
@@ -28,11 +29,20 @@ class Range(Settings):
     def _one_kind(self) -> Self:
         if (self.uniform is None) == (self.log is None):
             raise ValueError("give either uniform or log")
+        if self.ends[0] >= self.ends[1]:
+            raise ValueError(f"a range goes from low to high, unlike {list(self.ends)}")
         return self
 
+    @property
+    def ends(self) -> tuple[float, ...]:
+        return self.log or self.uniform or ()
+
     def draw(self, rng: np.random.Generator) -> float:
-        value = math.exp(rng.uniform(*np.log(self.log))) if self.log else rng.uniform(*self.uniform or ())
-        return float(f"{value:.2g}")
+        """Rounded to two digits, or to as many more as keep it in the range."""
+        low, high = self.ends
+        value = math.exp(rng.uniform(*np.log(self.ends))) if self.log else rng.uniform(low, high)
+        roundings = (float(f"{value:.{digits}g}") for digits in range(2, 18))
+        return next((rounded for rounded in roundings if low <= rounded <= high), low)
 
 
 class ModelEntry(Settings):
@@ -81,12 +91,18 @@ class Resources(Settings):
 class Sweep(Resources):
     datasets: list[Annotated[str | OwnFiles, BeforeValidator(_data_entry)]] = Field(min_length=1)
     models: list[Annotated[ModelEntry, BeforeValidator(_model_entry)]] = Field(min_length=1)
-    seeds: list[NonNegativeInt] = Field([0])
+    seeds: list[Seed] = Field([0])
     """Empty runs the searches alone."""
     split: str | None = None
     """By default each data set's own."""
     search_trials: int = Field(16, ge=1)
     """The budget of every search, so that no model gets more than another."""
+
+    @model_validator(mode="after")
+    def _something_to_run(self) -> Self:
+        if not self.seeds and not any(entry.search for entry in self.models):
+            raise ValueError("With no seeds and no search, the sweep has nothing to run")
+        return self
 
 
 def read_sweep(path: Path | None) -> Sweep:
@@ -94,7 +110,7 @@ def read_sweep(path: Path | None) -> Sweep:
     source = path or files("raycls.sweeps") / "paper.yaml"
     try:
         content = yaml.load(source.read_bytes(), _NoRepeatedKeys)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, ValueError) as error:  # the second for a date such as 2024-13-01
         raise RayclsError(f"{source} is not valid YAML: {error}") from None
     if not isinstance(content, dict):
         raise RayclsError(f"{source} must be a mapping with `datasets` and `models`.")

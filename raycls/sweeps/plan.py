@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from raycls.data.sources import load_dataset
-from raycls.errors import RayclsError
+from raycls.errors import RayclsError, unknown
 from raycls.experiment import Experiment, Problem
 from raycls.models.registry import resolve_settings
 from raycls.records import is_finished
@@ -55,10 +55,11 @@ class Plan:
 
 def make_plan(sweep: Sweep) -> Plan:
     combinations = [(entry, changes) for entry in sweep.models for changes in _grid(entry)]
-    if len(combinations) * len(sweep.datasets) * max(len(sweep.seeds), 1) > MAX_RUNS:
-        raise RayclsError(f"A sweep holds at most {MAX_RUNS:,} runs. Divide it, or use `search` instead of `grid`.")
+    most = sum(sweep.search_trials + 1 if entry.search else 1 for entry, _ in combinations)
+    if most * len(sweep.datasets) * max(len(sweep.seeds), 1) > MAX_RUNS:
+        raise RayclsError(f"A sweep holds at most {MAX_RUNS:,} runs and search trials. Divide it, or make it smaller.")
     for entry, changes in combinations:  # before any data is read or downloaded
-        resolve_settings(entry.name, recipe=entry.recipe, changes=changes)
+        _check_settings(entry, changes)
 
     searches: list[Search] = []
     jobs: list[Job] = []
@@ -80,6 +81,15 @@ def make_plan(sweep: Sweep) -> Plan:
                     jobs.append(Job(experiment, workers, by_split.get(problem.split.hash)))
             searches += by_split.values()
     return Plan(searches, jobs)
+
+
+def _check_settings(entry: ModelEntry, changes: dict[str, Any]) -> None:
+    settings = resolve_settings(entry.name, recipe=entry.recipe, changes=changes).model_dump()
+    for key in entry.search:
+        if key not in settings:
+            raise unknown(f"{entry.name} setting", key, settings)
+    if entry.search and (settings.get("epochs") or "epochs" in entry.search):
+        raise RayclsError("A search chooses the epoch on validation, so it cannot take `epochs`. Set `max_epochs`.")
 
 
 def _grid(entry: ModelEntry) -> list[dict[str, Any]]:
