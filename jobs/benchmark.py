@@ -62,14 +62,9 @@ def workers(bench: Bench, datasets: tuple[str, ...]) -> Rows:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     single = replace(bench, threads=1, device=torch.device("cpu"))
     for model in ("clsrec", "lightgcn"):
-        seconds = []
-        for size in (1, 2):
-            with TemporaryDirectory() as folder, pool(size) as team:
-                first, *_ = team.map(
-                    partial(single.team_epoch, datasets[-1], model, f"{folder}/team", size), range(size)
-                )
-            seconds.append(first["epoch s"])
-            yield {"data": datasets[-1], "model": model, "workers": size, **first, "speed-up": seconds[0] / seconds[-1]}
+        with TemporaryDirectory() as folder, pool(2) as team:
+            first, _ = team.map(partial(single.team_epoch, datasets[-1], model, f"{folder}/team"), range(2))
+        yield {"data": datasets[-1], "model": model, **first}
 
 
 def scale(bench: Bench, datasets: tuple[str, ...]) -> Rows:

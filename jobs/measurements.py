@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -27,9 +27,11 @@ from raycls.ops.team import Team
 from raycls.training.batches import make_sampler
 from raycls.training.loop import fit, make_trainer
 from raycls.training.runtime import Progress, Runtime
+from raycls.training.trainer import Trainer
 
 TARGET_NDCG = {"lastfm": 0.11, "ciao": 0.024, "demo": 0.12}
 """Validation NDCG@10 for the time to accuracy: clearly above `popular`, and within most models' reach."""
+SHORT_SELECTION = {"max_epochs": 30, "validate_every": 5, "patience": 6}
 CIAO_SIZE = {"users": 7_400, "items": 100_000, "interactions": 280_000, "links": 85_000}
 
 
@@ -54,10 +56,10 @@ class Bench:
             times.append(time.perf_counter() - started)
         return statistics.median(times)
 
-    def _epoch(self, experiment: Experiment, team: Team) -> float:
+    def _epoch(self, experiment: Experiment) -> float:
         """The median epoch of the real loop, sampling included."""
         ends: list[float] = []
-        runtime = self._runtime(team=team, on_epoch=lambda _: ends.append(time.perf_counter()))
+        runtime = self._runtime(on_epoch=lambda _: ends.append(time.perf_counter()))
         fit(experiment.kind, experiment.settings, _training_data(experiment), self.epochs + 1, 0, runtime)
         return float(np.median(np.diff(ends)))
 
@@ -65,9 +67,7 @@ class Bench:
         """An epoch of nothing but a step's sparse products and the optimiser."""
         data = _training_data(experiment)
         trainer = make_trainer(experiment.kind, experiment.settings, data, 0, self._runtime())
-        sampler = make_sampler(data.interactions, trainer.settings, 0)
-        samples = next(sampler.epochs(dict(enumerate(shard_interactions(data.interactions))), [1]))
-        batch = next(trainer.batcher.batches(1, *(column.to_numpy() for column in samples.columns)))
+        batch, *others = trainer.batcher.batches(1, *next(_samples(trainer, 1)))
         with patch.object(Csr, "__matmul__", autospec=True, side_effect=Csr.__matmul__) as products:
             trainer.step(batch)
 
@@ -76,11 +76,13 @@ class Bench:
                 Csr.__matmul__(*call.args)
             trainer.optimiser.step()
 
-        return self._seconds(bare_step, 15) * sampler.steps
+        return self._seconds(bare_step, 15) * (1 + len(others))
 
     def _time_to_target(self, experiment: Experiment) -> float | None:
-        """Training seconds until validation first reaches the target, if it does."""
+        """Training seconds until validation first reaches the target, if it does within `SHORT_SELECTION`."""
         reached = []
+        if experiment.max_workers > 1:
+            experiment = Experiment.of(experiment.problem, experiment.model, changes=SHORT_SELECTION)
 
         def stop_at_target(progress: Progress) -> None:
             if progress.look and progress.look.validation >= TARGET_NDCG[experiment.problem.dataset]:
@@ -100,14 +102,14 @@ class Bench:
         del scorer
         figures: dict[str, Any] = {"epoch s": None, "× floor": None}
         if experiment.max_workers > 1:
-            epoch = self._epoch(experiment, Team())
+            epoch = self._epoch(experiment)
             figures = {"epoch s": epoch, "× floor": epoch / self._floor(experiment)}
         target = self._time_to_target(experiment)
         return figures | {"s to target": target, "users ranked/s": round(ranked), "peak GB": peak_gigabytes()}
 
     def paper_epoch(self, dataset: str, model: str) -> dict[str, Any]:
         experiment = Experiment.of(Problem.of(load_named(dataset)), model, "paper")
-        epoch = self._epoch(experiment, Team())
+        epoch = self._epoch(experiment)
         return {"epoch s": epoch, "× floor": epoch / self._floor(experiment), "peak GB": peak_gigabytes()}
 
     def pyg_epoch(self, dataset: str) -> dict[str, Any]:
@@ -137,23 +139,35 @@ class Bench:
         epoch()
         return {"epoch s": self._seconds(epoch, min(self.epochs, 3)), "× floor": None, "peak GB": peak_gigabytes()}
 
-    def team_epoch(self, dataset: str, model: str, rendezvous: str, size: int, rank: int) -> dict[str, Any]:
-        dist.init_process_group("gloo", f"file://{rendezvous}", world_size=size, rank=rank)
+    def team_epoch(self, dataset: str, model: str, rendezvous: str, rank: int) -> dict[str, Any]:
+        """One of two workers. They take turns with a lone worker, so that a drift in the machine's speed hits both."""
+        dist.init_process_group("gloo", f"file://{rendezvous}", world_size=2, rank=rank)
         experiment = Experiment.of(Problem.of(load_named(dataset)), model)
+        data, turns = _training_data(experiment), 4 * self.epochs + 1
+        lone = make_trainer(experiment.kind, experiment.settings, data, 0, self._runtime())
+        samples = _samples(lone, turns)
+        started, together, alone = time.perf_counter(), [], []
+
+        def take_turn(progress: Progress) -> None:
+            nonlocal started
+            together.append(time.perf_counter() - started)
+            alone.append(self._seconds(lambda: rank or lone.train_epoch(progress.epoch, *next(samples))))
+            dist.barrier()
+            started = time.perf_counter()
+
+        runtime = self._runtime(team=Team.of_process_group(), on_epoch=take_turn)
         with patch.object(dist, "all_to_all_single", new=_Traffic(rank)) as traffic:
-            epoch = self._epoch(experiment, Team.of_process_group())
+            fit(experiment.kind, experiment.settings, data, turns, 0, runtime)
         dist.destroy_process_group()
-        return {
-            "epoch s": epoch,
-            "MB sent an epoch": traffic.bytes / (self.epochs + 1) / 1e6,
-            "peak GB": peak_gigabytes(),
-        }
+        one, two = statistics.median(alone[1:]), statistics.median(together[1:])
+        sent = traffic.bytes / turns / 1e6
+        return {"one worker s": one, "two workers s": two, "speed-up": one / two, "MB a worker sends an epoch": sent}
 
     def scaled(self, times_ciao: int) -> dict[str, Any]:
         """CLSRec on generated data: its epoch, then a whole run with selection, refit and test."""
         dataset = power_law(**{name: count * times_ciao for name, count in CIAO_SIZE.items()})
         experiment = Experiment.of(Problem.of(dataset), "clsrec", changes={"max_epochs": 2})
-        epoch = self._epoch(experiment, Team())
+        epoch = self._epoch(experiment)
         run = self._seconds(partial(experiment.run, self._runtime()))
         return {"interactions": len(dataset.pairs), "epoch s": epoch, "whole run s": run, "peak GB": peak_gigabytes()}
 
@@ -167,6 +181,13 @@ class _Traffic:
     def __call__(self, incoming: torch.Tensor, outgoing: torch.Tensor, received: list[int], sent: list[int]) -> None:
         self.bytes += (sum(sent) - sent[self.rank]) * outgoing.element_size()
         self.exchange(incoming, outgoing, received, sent)
+
+
+def _samples(trainer: Trainer, epochs: int) -> Iterator[list[np.ndarray]]:
+    interactions = trainer.model.data.interactions
+    shards = dict(enumerate(shard_interactions(interactions)))
+    for table in make_sampler(interactions, trainer.settings, 0).epochs(shards, range(1, epochs + 1)):
+        yield [column.to_numpy() for column in table.columns]
 
 
 def _training_data(experiment: Experiment) -> TrainingData:

@@ -5,4 +5,4 @@ import sys
 from raycls.cli import main
 
 if __name__ == "__main__":
-    main(["sweep", *sys.argv[1:]])
+    main(["sweep", *sys.argv[1:]], prog_name="raycls")

@@ -172,7 +172,9 @@ def test_clsrec_contrasts_the_social_view_with_the_svd_view():
     vectors, values, _ = torch.linalg.svd(hat(R)[:, R.sum(0) > 1])
     reconstructed = dense_power_mean(vectors[:, :5] * values[:5] @ vectors[:, :5].T, model.user_table, 3)
     plain = 0.7 * dense_info_nce(dense_power_mean(hat(S), model.user_table, 3), reconstructed, 0.3)
-    assert_same_values_and_gradients([model.side_loss(model.propagate(ITEMS).side, slice(None))], [plain], [model.user_table])
+    assert_same_values_and_gradients(
+        [model.side_loss(model.propagate(ITEMS).side, slice(None))], [plain], [model.user_table]
+    )
 
 
 def test_clsrec_features_start_with_standardised_log_counts():

@@ -5,7 +5,8 @@ import secrets
 import sys
 
 # Ray reads these when it is imported. With RAY_ADDRESS, or inside a Ray worker, the cluster's own settings hold.
-if "RAY_ADDRESS" not in os.environ and "ray" not in sys.modules:
+IS_CONFINED = "RAY_ADDRESS" not in os.environ and "ray" not in sys.modules
+if IS_CONFINED:
     os.environ.update(
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite its name, binds loopback only on Linux too
         RAY_USAGE_STATS_ENABLED="0",

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import ray
 from ray._private import services, utils
 
+from raycls.cluster import IS_CONFINED
 from raycls.errors import RayclsError
 
 QUIET_AND_QUICK = {
@@ -39,7 +40,7 @@ class Slot:
     @property
     def resources(self) -> dict[str, float]:
         # A little less than it uses, which leaves room for the trial that waits on a Train run.
-        return {"CPU": max(self.threads - 1, 0.9), "GPU": int(self.on_gpu)}
+        return {"CPU": 0.9 if self.on_gpu else max(self.threads - 1, 0.9), "GPU": int(self.on_gpu)}
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ class Capacity:
 def ray_session(cores_for_one_run: int = 1) -> Iterator[Capacity]:
     """A local Ray claims at least `cores_for_one_run`, so a small machine's workers share cores and never hang."""
     is_local = "RAY_ADDRESS" not in os.environ
+    if is_local and not IS_CONFINED:
+        raise RayclsError(
+            "Ray was imported before raycls could keep it on loopback. Import it later, or set RAY_ADDRESS."
+        )
     options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
     with patch.dict(os.environ, QUIET_AND_QUICK), TemporaryDirectory(prefix="raycls-") as home:
         try:

@@ -8,7 +8,7 @@ from ray.tune.schedulers import ASHAScheduler
 from raycls.cluster.progress import ProgressWatcher
 from raycls.cluster.session import ray_session
 from raycls.cluster.trials import run_trials, scratch_folder
-from raycls.cluster.worker import Placement
+from raycls.cluster.worker import DRIVER_MARK, Placement
 from raycls.errors import RayclsError
 from raycls.experiment import Experiment
 from raycls.records import is_finished
@@ -29,6 +29,7 @@ def run_plan(plan: Plan, resources: Resources, results: Location) -> list[str]:
             slot = capacity.slot(workers, resources.threads, resources.device)
             return Placement(workers, slot, capacity.local_folder, results, scratch, resources.checkpoint_seconds)
 
+        (scratch / DRIVER_MARK).write(b"")
         placement(most_workers)  # if it cannot fit, say so before any work is done
         for search in plan.searches:
             _search(search, placement(1))
@@ -78,5 +79,8 @@ class _SearchWatcher(ProgressWatcher):
         index = trial.config["index"]
         report = self.reports.get(index, {}) | trial.last_result
         if "error" not in report:
-            self.search.store(self.results, self.candidates[index], report["curve"], report["seconds"])
+            try:
+                self.search.store(self.results, self.candidates[index], report["curve"], report["seconds"])
+            except OSError as error:
+                return self.on_end(index, str(error))
         super().on_trial_complete(trial)

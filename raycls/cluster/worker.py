@@ -25,6 +25,8 @@ from raycls.ops.team import Team
 from raycls.storage import Location
 from raycls.training.runtime import Progress, Runtime
 
+DRIVER_MARK = "driver"
+"""A file in the scratch folder, by which a worker knows that it shares the driver's storage."""
 REPORT_SECONDS = 5
 TEAM_REPORT_EPOCHS = 10
 """Train wants every worker to report at the same points, so a team counts epochs instead of seconds."""
@@ -83,6 +85,8 @@ class Placement:
             report(Progress("select", 0, 1, history.best))
 
     def _runtime(self, on_epoch: Callable[[Progress], None]) -> Runtime:
+        if not (self.scratch / DRIVER_MARK).exists():
+            raise RayclsError(f"A node cannot see {self.results}. Give --out a bucket or a shared mount.")
         torch.set_num_threads(self.slot.threads)
         if self.workers == 1:
             team, device = Team(), torch.device("cuda" if self.slot.on_gpu else "cpu")

@@ -74,7 +74,10 @@ class InteractionGraph:
         first, own_rows = self.from_items(item_table, items)
         user_layers = [user_table, first]
         while len(user_layers) <= layers:
-            user_layers.append(self.through_items(user_layers[-2]))
+            if len(user_layers) == layers:
+                user_layers.append(self.through_items(user_layers[-2]))
+            else:  # two layers side by side share one pass over the indices
+                user_layers += self.through_items(torch.cat(user_layers[-2:], dim=1)).chunk(2, dim=1)
         share = 1 / (layers + 1)
         inner = sum(user_layers[1:-1], user_table)  # layers 0 to L - 1
         users, item_rows = inner + user_layers[-1], self.to_items(inner * share, items)

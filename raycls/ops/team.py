@@ -1,8 +1,11 @@
 """All that the workers of one run exchange. With one worker, nothing."""
 
+import os
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import torch
@@ -22,6 +25,8 @@ class Team:
 
     @classmethod
     def of_process_group(cls) -> Self:
+        if dist.get_backend() == "gloo":
+            _let_threads_finish()
         return cls(dist.get_rank(), dist.get_world_size())
 
     def cuts(self, count: int) -> list[int]:
@@ -74,6 +79,17 @@ class Team:
     def join_columns(self, table: Tensor, width: int) -> Tensor:
         """The whole of a table whose columns may be divided."""
         return self.deal([(table, None)], width)[0]
+
+
+def _let_threads_finish() -> None:
+    """On Linux, stop a waking thread from displacing a running one.
+
+    Gloo's network thread otherwise displaces the sender and spins on its lock, which doubles an exchange's time when
+    every core is busy.
+    """
+    for thread in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):  # the thread has ended, or a sandbox forbids it
+            os.sched_setscheduler(int(thread.name), os.SCHED_BATCH, os.sched_param(0))
 
 
 class _AllToAll(torch.autograd.Function):

@@ -72,17 +72,23 @@ class Trainer:
         embeddings = self.model.propagate(torch.cat([batch.positives, rivals]), batch.edges)
         positives, negatives = embeddings.items.split([len(batch.positives), len(rivals)])
         if self.settings.loss == "bpr":
-            users, side_loss, (margins,) = self._my_part(batch, embeddings, (negatives - positives, batch.rows_by_worker))
+            users, side_loss, (margins,) = self._my_part(
+                batch, embeddings, (negatives - positives, batch.rows_by_worker)
+            )
             losses = F.softplus((users.index_select(0, batch.my_owners) * margins).sum(1))
             return losses @ batch.my_weights[batch.my_owners] + side_loss
         # The loss is linear in a user's positives, so they are added up before the workers exchange them.
         summed = positives.new_zeros(len(batch.users), positives.shape[1]).index_add_(0, batch.owners, positives)
         parts = (summed, batch.users_by_worker), (negatives, None)
         users, side_loss, (summed, negatives) = self._my_part(batch, embeddings, *parts)
-        losses = batch.my_row_counts * log_sum_exp_dots(users, negatives, batch.shared_offsets) - (users * summed).sum(1)
+        losses = batch.my_row_counts * log_sum_exp_dots(users, negatives, batch.shared_offsets) - (users * summed).sum(
+            1
+        )
         return losses @ batch.my_weights + side_loss
 
-    def _my_part(self, batch: Batch, embeddings: Embeddings, *items: Dealt) -> tuple[Tensor, Tensor | float, list[Tensor]]:
+    def _my_part(
+        self, batch: Batch, embeddings: Embeddings, *items: Dealt
+    ) -> tuple[Tensor, Tensor | float, list[Tensor]]:
         """In one exchange: the vectors of this worker's users, its part of the side loss, and its rows of `items`."""
         views: list[Dealt] = [(view.index_select(0, batch.users), batch.users_by_worker) for view in embeddings.users]
         side: list[Dealt] = [(view.index_select(0, batch.side_users), None) for view in embeddings.side]
