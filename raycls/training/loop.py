@@ -16,10 +16,11 @@ from raycls.errors import DivergedError
 from raycls.evaluation.metrics import evaluate
 from raycls.models.base import ClosedFormModel, Context, GradientModel, GradientSettings, Model
 from raycls.models.scorers import Scorer
+from raycls.ops.memory import keep_freed_memory
 from raycls.records import SELECTION_METRIC, CurvePoint
 from raycls.training.batches import make_sampler
 from raycls.training.checkpoints import History, phase_file, read_checkpoint, write_checkpoint
-from raycls.training.runtime import Progress, Runtime, keep_freed_memory
+from raycls.training.runtime import Progress, Runtime
 from raycls.training.trainer import Trainer
 
 MAX_VALIDATION_USERS = 10_000

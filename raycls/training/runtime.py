@@ -1,8 +1,6 @@
 """How a run is carried out. None of it changes the result."""
 
-import ctypes
 import logging
-import platform
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
@@ -53,12 +51,3 @@ class Runtime:
     checkpoints: Location | None = None
     """A path that is this run's alone, to which each phase adds its name."""
     checkpoint_seconds: float = 60
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. By default it unmaps them, and each step pays page faults for its tensors."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
