@@ -45,11 +45,11 @@ def recommend(
 
     By default for every known user, or with --interactions or --friends for the newcomers in those files.
     """
+    from raycls.ops.memory import keep_freed_memory
     from raycls.serving.api import load
     from raycls.serving.exclusions import read_exclusions
     from raycls.serving.output import write_csv, write_file
     from raycls.storage import Location
-    from raycls.training.runtime import keep_freed_memory
 
     if out and str(Location.of(out)) in (str(Location.of(path)) for path in (exclude, interactions, friends) if path):
         raise RayclsError(f"--out would overwrite {out}, which is also an input.")

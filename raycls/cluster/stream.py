@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
@@ -10,41 +11,42 @@ import ray.data
 from raycls.data.sampling import Sampler
 from raycls.storage import Location, from_parquet, to_parquet
 
-ROWS_PER_TASK = 2_000_000
-ROW_BYTES = 12
+ROWS_PER_EXECUTION = 2_000_000
 
 
 def stream_epochs(
     scratch: Location, sampler: Sampler, shards: dict[int, pa.Table], epochs: range
 ) -> Generator[pa.Table, None, None]:
-    """A `Feed`, once `scratch` is given. One execution serves a whole phase, since each start costs about 0.3 s."""
+    """A `Feed`, once `scratch` is given. The next span of epochs is drawn while this one is trained on.
+
+    Each span is an execution of its own. One long execution would be held back most of the time, and Ray Data waits
+    by spinning, which halves the training's speed.
+    """
     folder = scratch / f"shards-{uuid.uuid4().hex}"
     files = {number: folder / f"{number}.parquet" for number in shards}
-    rows = max(1, sum(map(len, shards.values())))
-    span = max(1, ROWS_PER_TASK // rows)
-    spans = [{"start": start, "stop": min(start + span, epochs.stop)} for start in epochs[::span]]
-
+    span = max(1, ROWS_PER_EXECUTION // max(1, sum(map(len, shards.values()))))
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = context.print_on_execution_start = False
     context.execution_options.preserve_order = True
-    read_ahead = 4 * span * rows * ROW_BYTES
-    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(object_store_memory=read_ahead)
+
+    def execute(start: int) -> list[pa.Table]:
+        if start not in epochs:
+            return []
+        dataset = ray.data.from_items([{"start": start, "stop": min(start + span, epochs.stop)}])
+        # The workers hold every CPU, so a task that asked for one would wait for ever.
+        drawn = dataset.map_batches(_draw, fn_args=(sampler, files), batch_size=None, num_cpus=0)
+        return ray.get(drawn.to_arrow_refs())
+
     try:
         for number, file in files.items():
             file.write(to_parquet(shards[number]))
-        dataset = ray.data.from_items(spans, override_num_blocks=len(spans)).map_batches(
-            _draw,
-            fn_args=(sampler, files),
-            batch_size=None,
-            num_cpus=0,  # the workers hold every CPU, so a task that asked for one would wait for ever
-            compute=ray.data.TaskPoolStrategy(size=1),
-        )
-        batches = iter(dataset.iter_batches(batch_size=1, batch_format="pyarrow", prefetch_batches=0))
-        try:
-            for batch in batches:
-                yield pa.table({name: batch[name][0].values for name in batch.column_names})
-        finally:
-            batches.close()
+        with ThreadPoolExecutor(1) as ahead:
+            coming = ahead.submit(execute, epochs.start)
+            for start in epochs[::span]:
+                blocks, coming = coming.result(), ahead.submit(execute, start + span)
+                for block in blocks:
+                    for row in range(len(block)):
+                        yield pa.table({name: block[name][row].values for name in block.column_names})
     finally:
         folder.delete()
 

@@ -7,12 +7,11 @@ from scipy import sparse
 from raycls.data.dataset import TrainingData, row_counts
 from raycls.evaluation.ranking import top_items, user_blocks
 from raycls.models.scorers import Scorer
-from raycls.ops.memory import release_freed_memory
+from raycls.ops.memory import releasing_memory
 from raycls.ops.team import Team
 from raycls.records import CUTOFFS, USER_COLUMNS
 
 ALONE = Team()
-BLOCKS_BETWEEN_RELEASES = 16
 
 
 def list_metrics(
@@ -40,11 +39,8 @@ def evaluate(scorer: Scorer, data: TrainingData, held_out: sparse.csr_array, tea
     k = max(CUTOFFS)
     # Whole blocks are dealt out, so a user's scores are computed in the same company whatever the team's size.
     blocks = list(user_blocks(users[users < known], items))
-    mine = []
-    for number, block in enumerate(blocks[team.share(len(blocks))]):
-        if number % BLOCKS_BETWEEN_RELEASES == 0:
-            release_freed_memory()
-        mine.append(top_items(scorer.scores(block), data.interactions[block], k)[0])
+    my_blocks = releasing_memory(blocks[team.share(len(blocks))])
+    mine = [top_items(scorer.scores(block), data.interactions[block], k)[0] for block in my_blocks]
     lists = [block for share in team.gather(mine) for block in share]
 
     # Users whom only the test file names get what they would be served: the popular items.

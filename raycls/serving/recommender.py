@@ -18,6 +18,7 @@ from raycls.data.tables import Place, frame_table
 from raycls.errors import RayclsError
 from raycls.evaluation.ranking import top_items, user_blocks
 from raycls.models.scorers import SameForAll, Scorer
+from raycls.ops.memory import releasing_memory
 from raycls.serving.audience import Audience, note_unknown
 from raycls.serving.findings import Findings
 from raycls.serving.folder import save_model
@@ -78,7 +79,7 @@ class Recommender:
         excluded = audience.items.rows_of(unwanted)
         served = replace(self, audience=audience)
         blocks = user_blocks(audience.users.rows_of(wanted), len(audience.items))
-        return (served._table(block, n, excluded[excluded >= 0]) for block in blocks)
+        return (served._table(block, n, excluded[excluded >= 0]) for block in releasing_memory(blocks))
 
     def _table(self, user_rows: np.ndarray, n: int, excluded: np.ndarray) -> pa.Table:
         items, scores, sources = self.top_rows(user_rows, n, excluded)
