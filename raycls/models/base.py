@@ -115,7 +115,7 @@ FAST_RECIPE: dict[str, Any] = {
     "average_decay": 0.97,
     "max_epochs": 240,
     "validate_every": 10,
-    "patience": 4,
+    "patience": 8,
 }
 """Few large steps: where each model's `tuned` recipe starts from."""
 
