@@ -42,6 +42,7 @@ def test_a_killed_train_worker_is_replaced(tmp_path):
     assert assert_undisturbed(driver.results, TEAM)[0].hardware["workers"] == 2
 
 
+@pytest.mark.slow
 def test_a_sweep_outlives_ctrl_c_a_killed_driver_and_a_twin(tmp_path):
     sweep = sweep_of({"name": "lightgcn", "settings": SMALL | {"max_epochs": 50, "validate_every": 25}}, "popular")
     with Driver(tmp_path, sweep) as driver:
