@@ -27,7 +27,7 @@ from raycls.training.checkpoints import History, discard_checkpoints
 from raycls.training.loop import fit, select
 from raycls.training.runtime import Runtime
 
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 """Raise this when a change to the sampling, the loop or the metrics changes the numbers."""
 FRIEND_GRAPHS = ("real", "none", "rewired")
 

@@ -118,6 +118,7 @@ def test_friends_alone_can_carry_the_signal(model):
         {"behaviour_threshold": 0},
         {"social_threshold": 0},
         {"gate": False},
+        {"social_start": 0.5},
         {"hide_edges": True},
         {"layer_zero": False},
     ],

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from raycls.data.dataset import binary_matrix
 from raycls.models.base import CPU, Context
 from raycls.models.registry import MODELS, resolve_settings
+from raycls.ops.dense import dots
 from raycls.ops.graph import InteractionGraph, power_mean
 from raycls.ops.losses import info_nce, log_sum_exp_dots
 from raycls.ops.sparse import Csr, Operator, normalise
@@ -108,6 +109,21 @@ def test_log_sum_exp_dots(offsets):
     assert_same_values_and_gradients([log_sum_exp_dots(queries, keys, offsets)], [plain], [queries, keys])
 
 
+def test_log_sum_exp_dots_leaves_pairs_out_and_stays_finite_when_a_row_has_none_left():
+    queries, keys = tables((70, 5), (9, 5))
+    is_out = torch.rand(70, 9, generator=torch.Generator().manual_seed(0)) < 0.3
+    is_out[3] = True
+    plain = ((queries @ keys.T).exp() * ~is_out).sum(1).log1p()
+    fast = F.softplus(log_sum_exp_dots(queries, keys, left_out=is_out.ravel().nonzero()[:, 0]))
+    assert_same_values_and_gradients([fast], [plain], [queries, keys])
+
+
+@pytest.mark.parametrize("shape", [(7, 9, 5), (1, 1, 1), (0, 9, 5), (7, 0, 5), (7, 9, 0)])
+def test_dots_of_any_shape_and_layout(shape):
+    rows, others, offsets = tables(shape[::2], shape[:0:-1], (shape[1],))
+    torch.testing.assert_close(dots(rows, others.T, offsets.detach()), rows @ others + offsets)
+
+
 def test_info_nce():
     views = tables((9, 5), (9, 5))
     assert_same_values_and_gradients([info_nce(*views, 0.2)], [dense_info_nce(*views, 0.2)], views)
@@ -143,6 +159,12 @@ def test_diffnet():
     for weight in (first, second):
         diffused = (torch.cat([hat(S, 1, 0) @ diffused, diffused], dim=1) @ weight).relu()
     assert_model_is(model, diffused + hat(R, 1, 0) @ model.item_table, model.item_table)
+
+
+def test_diffnet_without_its_transform_averages_users_with_their_friends():
+    model, averaging = build("diffnet", transform=False), (hat(S, 1, 0) + torch.eye(30)) / 2
+    users = averaging @ averaging @ model.user_table + hat(R, 1, 0) @ model.item_table
+    assert_model_is(model, users, model.item_table)
 
 
 def three_parts(interest, other, weight, threshold):

@@ -25,6 +25,7 @@ SIZES = (3, 2)  # three divide neither the 16 columns nor the 16 shards evenly
 CASES = {f"{model} {recipe}": (model, recipe, {}) for model, recipe in product(TRAINED, RECIPES)} | {
     "fewer users in a step than workers": ("clsrec", "tuned", {"steps_per_epoch": 60, "passes": 1, "gate": False}),
     "weighted rows": ("lightgcn", "tuned", {"user_balance": 0.5, "popular_negatives": 0.25}),
+    "hidden edges": ("clsrec", "tuned", {"hide_edges": True, "layer_zero": False, "weight_decay": 0.1}),
 }
 RESUMED = ("clsrec", "sociallgn")  # one divides the columns, the other does not
 

@@ -12,11 +12,13 @@ from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from raycls.data.dataset import row_counts
+from raycls.data.sampling import shard_interactions
 from raycls.experiment import Problem
 from raycls.models.registry import RECIPES
 from raycls.records import CurvePoint, load_runs
 from raycls.storage import Location
 from raycls.training import loop
+from raycls.training.batches import make_sampler
 from raycls.training.checkpoints import History, read_checkpoint, write_checkpoint
 from tests.tiny import (
     ON_CPU,
@@ -36,7 +38,8 @@ from tests.tiny import (
 @pytest.mark.parametrize("balance", [0, 0.5])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_step_has_the_gradient_of_the_written_out_loss_with_its_l2_term(recipe, balance):
-    trainer, (batch, *_) = trainer_and_batches("bpr", recipe, l2=0.3, user_balance=balance, popular_negatives=0.25)
+    changes = {"l2": 0.3, "weight_decay": 2, "user_balance": balance, "popular_negatives": 0.25, "rivals": 7}
+    trainer, (batch, *_) = trainer_and_batches("bpr", recipe, **changes)
     model, held = trainer.model, torch.tensor(trainer.model.data.interactions.toarray())
     owners, items = held.nonzero()[batch.edges].T
     users, positives, negatives = model.user_table[owners], model.item_table[items], model.item_table[batch.negatives]
@@ -45,14 +48,33 @@ def test_a_step_has_the_gradient_of_the_written_out_loss_with_its_l2_term(recipe
     else:
         likelier = (0.75 + 0.25 * held.sum(0) / held.sum(0).mean())[batch.shared_negatives]
         rivals = (users @ model.item_table[batch.shared_negatives].T).exp() / likelier
-        losses = rivals.sum(1).log() - (users * positives).sum(1)
+        is_seen = held[owners][:, batch.shared_negatives]
+        assert is_seen.any()
+        same_user = (owners[:, None] == owners).float()
+        mean_positive = same_user @ (users * positives).sum(1) / same_user.sum(1)
+        losses = (7 * (rivals * (1 - is_seen)).mean(1) / mean_positive.exp()).log1p()
     weights = held.sum(1)[owners] ** -balance
     loss = (losses * weights).sum() / weights.sum()
     penalty = 0.3 * torch.cat([users, positives, negatives]).square().sum() / 2 / len(owners)
+    penalty += 2 * torch.cat([model.user_table, model.item_table]).square().sum() / 2 / held.sum()
     expected = torch.autograd.grad(loss + penalty, [model.user_table, model.item_table])
 
     torch.testing.assert_close(trainer.step(batch), loss)
     torch.testing.assert_close((model.user_table.grad, model.item_table.grad), expected, rtol=1e-4, atol=1e-7)
+
+
+@pytest.mark.parametrize("sampling", ["edges", "users"])
+def test_the_weighted_shared_negatives_stand_for_every_item_alike(sampling):
+    trainer, _ = trainer_and_batches("bpr", sampling=sampling, popular_negatives=0.5, rivals=40)
+    interactions = trainer.model.data.interactions
+    sampler, shards = make_sampler(interactions, trainer.settings, 0), dict(enumerate(shard_interactions(interactions)))
+    rng, weights, steps = np.random.default_rng(0), torch.zeros(40), 0
+    for epoch, table in enumerate(sampler.epochs(shards, range(200))):
+        uniform = rng.integers(40, size=len(table))
+        for batch in trainer.batcher.batches(epoch, table["step"].to_numpy(), table["edge"].to_numpy(), uniform):
+            weights.index_add_(0, batch.shared_negatives, batch.shared_offsets.exp())
+            steps += 1
+    torch.testing.assert_close(weights / steps, torch.ones(40), rtol=0.2, atol=0)
 
 
 def test_the_evaluated_weights_are_a_decaying_average_that_leaves_training_alone():

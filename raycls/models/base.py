@@ -65,12 +65,17 @@ class GradientSettings(Settings):
     """Adam's rate for all other weights."""
     l2: float = Field(1e-4, ge=0)
     """Weight of ½‖row‖² / batch size, over each batch row's user, positive and negative embedding."""
+    weight_decay: float = Field(0, ge=0)
+    """Weight of ½‖row‖² / interactions, over all embeddings. Unlike `l2`, it holds rare items as firmly as the rest."""
     loss: Literal["bpr", "softmax"] = "bpr"
-    """`bpr` has one true negative a row. `softmax` is log-sum-exp over shared negatives, less the positive's score."""
+    """`bpr` has one true negative a row. `softmax` sets a user's mean positive score against shared negatives."""
+    rivals: float = Field(10, gt=0)
+    """How many unseen items the positive must beat in the softmax: log(1 + rivals · mean exp(negative - positive)).
+    A full softmax would have the whole catalogue, and so learns the training pairs by heart."""
     shared_negatives: int = Field(1024, ge=1)
     """How many of the batch's negatives the softmax loss uses for every row."""
     popular_negatives: float = Field(0, ge=0, lt=1)
-    """The share of those that is taken from the batch's positives instead, and weighted down to undo the bias.
+    """The share of those that is drawn by popularity instead, and weighted down to undo the bias.
     In a large catalogue uniform draws rarely meet the popular items, which are the ones that compete for the top."""
     sampling: Sampling = "users"
     """`users` draws a user and then one of their items. `edges` visits each interaction once an epoch."""
@@ -106,16 +111,18 @@ class GraphSettings(GradientSettings):
 
 
 FAST_RECIPE: dict[str, Any] = {
-    "learning_rate": 0.05,
+    "learning_rate": 0.03,
     "dense_learning_rate": 0.003,
     "l2": 3e-3,
     "loss": "softmax",
+    "shared_negatives": 256,
+    "popular_negatives": 0.5,
     "sampling": "edges",
     "steps_per_epoch": 10,
     "average_decay": 0.97,
-    "max_epochs": 240,
+    "max_epochs": 200,
     "validate_every": 10,
-    "patience": 8,
+    "patience": 4,
 }
 """Few large steps: where each model's `tuned` recipe starts from."""
 

@@ -9,7 +9,7 @@ class BPR(GradientModel):
     The `tuned` recipe may train it with the softmax loss, as it does the other models.
     """
 
-    tuned = FAST_RECIPE | {"learning_rate": 0.02, "l2": 0.03}
+    tuned = FAST_RECIPE | {"l2": 0.03}
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
         return Embeddings([self.user_table], self.item_table.index_select(0, items))

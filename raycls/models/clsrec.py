@@ -39,6 +39,8 @@ class CLSRecSettings(LightGCNSettings):
     """γ_s, in the same units."""
     gate: bool = True
     """Weigh the parts by the user's features. Off, they are averaged."""
+    social_start: float = Field(0.12, gt=0, lt=1)
+    """The share that the gate gives the social parts before training."""
 
 
 class CLSRec(GraphModel):
@@ -61,7 +63,8 @@ class CLSRec(GraphModel):
     """
 
     settings: CLSRecSettings
-    tuned = LightGCN.tuned
+    # Left to learn at the usual rate, the gate drops friends: the behaviour view already holds the training pairs.
+    tuned = LightGCN.tuned | {"social_start": 0.5, "dense_learning_rate": 2e-5}
     social = True
 
     def build(self) -> None:
@@ -80,7 +83,8 @@ class CLSRec(GraphModel):
         if settings.gate:
             last = nn.Linear(16, 2 * self.parts)
             nn.init.zeros_(last.weight)
-            last.bias.data = torch.tensor([2.0, 0.0]).repeat_interleave(self.parts)  # start by trusting behaviour
+            shares = torch.tensor([1 - settings.social_start, settings.social_start])
+            last.bias.data = shares.log().repeat_interleave(self.parts)
             self.router = nn.Sequential(nn.Linear(self.features.shape[1], 16), nn.Tanh(), last)
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:

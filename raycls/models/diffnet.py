@@ -9,6 +9,8 @@ from raycls.ops.sparse import Operator, normalise
 class DiffNetSettings(GraphSettings):
     layers: int = Field(2, ge=1, le=16)
     """Rounds of diffusion among friends."""
+    transform: bool = True
+    """Apply W and the ReLU. Off, H' is the mean of S H and H."""
 
 
 class DiffNet(GraphModel):
@@ -16,24 +18,28 @@ class DiffNet(GraphModel):
 
         H' = ReLU([S H, H] W_k),    users = H + R V,    items = V.
 
-    This is the paper's form; its authors' code drops W and the ReLU.
+    This is the paper's form. Its authors' code drops W and the ReLU, as `transform=false` does.
     """
 
     settings: DiffNetSettings
-    tuned = FAST_RECIPE | {"hide_edges": True, "learning_rate": 0.02, "l2": 0.01}
+    tuned = FAST_RECIPE | {"transform": False, "l2": 0.03}
     social = True
     columns_independent = False
     normalisation = (1, 0)
 
     def build(self) -> None:
         super().build()
-        dim = self.settings.dim
+        dim, maps = self.settings.dim, self.settings.layers if self.settings.transform else 0
         self.friends = Operator.of(normalise(self.data.friends, 1, 0), self.context.device)
-        self.diffusion = nn.ModuleList(nn.Linear(2 * dim, dim, bias=False) for _ in range(self.settings.layers))
+        self.diffusion = nn.ModuleList(nn.Linear(2 * dim, dim, bias=False) for _ in range(maps))
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
         from_items, own_rows = self.graph(batch_edges).from_items(self.item_table, items)
         diffused: Tensor = self.user_table
-        for layer in self.diffusion:
-            diffused = layer(torch.cat([self.friends @ diffused, diffused], dim=1)).relu()
+        for depth in range(self.settings.layers):
+            from_friends = self.friends @ diffused
+            if self.settings.transform:
+                diffused = self.diffusion[depth](torch.cat([from_friends, diffused], dim=1)).relu()
+            else:
+                diffused = (from_friends + diffused) / 2
         return Embeddings([diffused + from_items], own_rows)

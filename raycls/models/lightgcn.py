@@ -12,7 +12,7 @@ class LightGCN(GraphModel):
     """LightGCN (He et al., 2020): U' = R̂ V and V' = R̂ᵀ U in each layer, and the mean of layers 0 to L."""
 
     settings: LightGCNSettings
-    tuned = FAST_RECIPE | {"hide_edges": True, "layer_zero": False}
+    tuned = FAST_RECIPE
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
         users, item_rows = self.graph(batch_edges).layer_mean(

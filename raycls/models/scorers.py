@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional as F
 
+from raycls.ops.dense import dots
 from raycls.ops.sparse import Csr, normalise
 
 
@@ -67,7 +68,7 @@ class DotProduct(Scorer):
     """For a newcomer, the friends together count as much as this many items."""
 
     def scores(self, users: np.ndarray) -> Tensor:
-        return self.users[torch.tensor(users)] @ self.items.T
+        return dots(self.users[torch.tensor(users)], self.items)
 
     def newcomer_scores(self, items: sparse.csr_array, friends: sparse.csr_array) -> Tensor:
         """Mixes the direction of their items' vectors with that of their friends', at a typical user's length."""

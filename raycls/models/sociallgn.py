@@ -19,7 +19,7 @@ class SocialLGN(GraphModel):
     """
 
     settings: SocialLGNSettings
-    tuned = FAST_RECIPE | {"hide_edges": True}
+    tuned = FAST_RECIPE
     social = True
     columns_independent = False
 

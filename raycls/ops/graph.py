@@ -64,8 +64,11 @@ class InteractionGraph:
 
     def to_items(self, users: Tensor, items: Tensor) -> Tensor:
         """The rows of Rᵀ · users for `items`."""
-        sources = torch.cat([self._shared.T @ users, users]).index_select(0, self._source[items])
-        return sources * (self._weights[self._only_edge[items]] + self._is_shared[items])[:, None]
+        source, only_edge, is_shared = (
+            by_item.index_select(0, items) for by_item in (self._source, self._only_edge, self._is_shared)
+        )
+        sources = torch.cat([self._shared.T @ users, users]).index_select(0, source)
+        return sources * (self._weights.index_select(0, only_edge) + is_shared)[:, None]
 
     def layer_mean(
         self, user_table: Tensor, item_table: Tensor, items: Tensor, layers: int, layer_zero: bool

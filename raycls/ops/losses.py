@@ -7,7 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from raycls.ops.dense import dots
+
 LOG2_E = 1 / math.log(2)
+ROW_MULTIPLE = 64
+"""oneDNN compiles and keeps a kernel for each shape, so batches of varying size are padded to a few shapes."""
 
 
 class _LogSumExpDots(torch.autograd.Function):
@@ -17,24 +21,32 @@ class _LogSumExpDots(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor, offsets: Tensor | None) -> Tensor:
-        dots = F.linear(queries, keys * LOG2_E, None if offsets is None else offsets * LOG2_E)
-        peak = dots.amax(1, keepdim=True)
-        exponentials = dots.sub_(peak).exp2_()
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, offsets: Tensor | None, left_out: Tensor | None) -> Tensor:
+        rows = len(queries)
+        queries = F.pad(queries, (0, 0, 0, -rows % ROW_MULTIPLE))
+        logits = dots(queries, keys * LOG2_E, None if offsets is None else offsets * LOG2_E)
+        if left_out is not None:  # finite, so that a row with nothing left gives no NaN
+            logits.view(-1).index_fill_(0, left_out, torch.finfo(logits.dtype).min)
+        peak = logits.amax(1, keepdim=True)
+        exponentials = logits.sub_(peak).exp2_()
         total = exponentials.sum(1, keepdim=True)
         ctx.save_for_backward(queries, keys, exponentials, total)
-        return (peak / LOG2_E + total.log()).squeeze(1)
+        return (peak / LOG2_E + total.log())[:rows, 0]
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         queries, keys, exponentials, total = ctx.saved_tensors
-        scale = gradient[:, None] / total
-        return (exponentials @ keys).mul_(scale), exponentials.T @ (queries * scale), None
+        rows = len(gradient)
+        scale = F.pad(gradient, (0, len(queries) - rows))[:, None] / total
+        return dots(exponentials, keys.T).mul_(scale)[:rows], dots((queries * scale).T, exponentials.T).T, None, None
 
 
-def log_sum_exp_dots(queries: Tensor, keys: Tensor, offsets: Tensor | None = None) -> Tensor:
-    """`torch.logsumexp(queries @ keys.T + offsets, 1)`, with a constant offset for each key."""
-    return _LogSumExpDots.apply(queries, keys, offsets)
+def log_sum_exp_dots(
+    queries: Tensor, keys: Tensor, offsets: Tensor | None = None, left_out: Tensor | None = None
+) -> Tensor:
+    """`torch.logsumexp(queries @ keys.T + offsets, 1)`, with a constant offset for each key, and without the pairs
+    at the flat positions `left_out`."""
+    return _LogSumExpDots.apply(queries, keys, offsets, left_out)
 
 
 def info_nce(first: Tensor, second: Tensor, temperature: float, rows: slice = slice(None)) -> Tensor:

@@ -26,7 +26,7 @@ class Batch:
     negatives: Tensor
     shared_negatives: Tensor
     shared_offsets: Tensor
-    """For each shared negative, minus the log of how much likelier it was to be drawn than under uniform draws."""
+    """For each shared negative, the log of how many of the `rivals` it stands for."""
     users: Tensor
     """Each user once."""
     owners: Tensor
@@ -40,9 +40,11 @@ class Batch:
     my_row_counts: Tensor
     my_weights: Tensor
     """For each of `my_users`, the weight of one of their rows. The batch's rows weigh 1 in all."""
-    user_draws: Tensor
-    """How often each user and each item is in the batch, for the L2 term."""
-    item_draws: Tensor
+    my_seen_negatives: Tensor
+    """Flat positions in [my_users, shared_negatives] of the items that the user has, which are no negatives."""
+    user_penalties: Tensor
+    """For each user and each item, the weight of ½‖row‖² in this step."""
+    item_penalties: Tensor
 
 
 def make_sampler(interactions: sparse.csr_array, settings: GradientSettings, seed: int) -> Sampler:
@@ -56,6 +58,7 @@ class Batcher:
         self.model, self.team = model, team
         interactions = model.data.interactions
         self.edge_users, self.edge_items = (index.astype(np.int64) for index in interactions.tocoo().coords)
+        self.audiences = interactions.T.tocsr()
         self.user_weights = inverse_power(row_counts(interactions), model.settings.user_balance)
         share, audience = model.settings.popular_negatives, interactions.sum(axis=0)
         self.item_offsets = -np.log(1 - share + share * audience / audience.mean())
@@ -68,6 +71,7 @@ class Batcher:
                 yield self._batch(edges[rows].astype(np.int64), negatives[rows].astype(np.int64), rng)
 
     def _batch(self, edges: np.ndarray, negatives: np.ndarray, rng: np.random.Generator) -> Batch:
+        settings = self.model.settings
         row_users, positives = self.edge_users[edges], self.edge_items[edges]
         is_first = np.diff(row_users, prepend=-1) > 0
         users, owners = row_users[is_first], is_first.cumsum() - 1
@@ -79,16 +83,20 @@ class Batcher:
         def sample(values: np.ndarray, size: int) -> np.ndarray:
             return rng.choice(values, min(size, len(values)), replace=False, shuffle=False)
 
-        count = min(self.model.settings.shared_negatives, len(edges))
-        popular = round(count * self.model.settings.popular_negatives)
-        shared = np.r_[sample(positives, popular), sample(negatives, count - popular)]
+        def penalties(drawn: np.ndarray, rows: int) -> np.ndarray:
+            draws = np.bincount(drawn, minlength=rows).astype(np.float32)
+            return draws * (settings.l2 / len(edges)) + settings.weight_decay / len(self.edge_users)
+
+        count = min(settings.shared_negatives, len(edges)) if settings.loss == "softmax" else 0
+        popular = round(count * settings.popular_negatives)
+        shared = np.r_[rng.choice(self.edge_items, popular), sample(negatives, count - popular)]
 
         return Batch(
             edges=self._put(edges),
             positives=self._put(positives),
             negatives=self._put(negatives),
             shared_negatives=self._put(shared),
-            shared_offsets=self._put(self.item_offsets[shared]),
+            shared_offsets=self._put(self.item_offsets[shared] + math.log(settings.rivals / max(count, 1))),
             users=self._put(users),
             owners=self._put(owners),
             side_users=self._put(sample(users, self.model.side_users)),
@@ -98,9 +106,16 @@ class Batcher:
             my_owners=self._put(owners[my_rows] - my_users.start),
             my_row_counts=self._put(sizes[my_users]),
             my_weights=self._put(weights[my_users] / (weights * sizes).sum()),
-            user_draws=self._put(np.bincount(row_users, minlength=user_count).astype(np.float32)),
-            item_draws=self._put(np.bincount(np.r_[positives, negatives], minlength=item_count).astype(np.float32)),
+            my_seen_negatives=self._put(self._seen(users[my_users], shared)),
+            user_penalties=self._put(penalties(row_users, user_count)),
+            item_penalties=self._put(penalties(np.r_[positives, negatives], item_count)),
         )
+
+    def _seen(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        if not len(items):
+            return items
+        columns, rows = self.audiences[items][:, users].tocoo().coords
+        return rows.astype(np.int64) * len(items) + columns
 
     def _put(self, array: np.ndarray) -> Tensor:
         device, tensor = self.model.context.device, torch.from_numpy(array)

@@ -59,10 +59,10 @@ class Trainer:
         loss = self.loss(batch)
         loss.backward()
         self.team.add_up(weight.grad for weight in self.replicated if weight.grad is not None)
-        for name, draws in zip(TABLES, (batch.user_draws, batch.item_draws), strict=True):
+        for name, penalties in zip(TABLES, (batch.user_penalties, batch.item_penalties), strict=True):
             table = self.weights[name]
             if table.grad is not None:  # the L2 term's gradient, added in place
-                table.grad.addcmul_(table.detach(), draws[:, None], value=self.settings.l2 / len(batch.edges))
+                table.grad.addcmul_(table.detach(), penalties[:, None])
         self.optimiser.step()
         return loss.detach()
 
@@ -77,14 +77,13 @@ class Trainer:
             )
             losses = F.softplus((users.index_select(0, batch.my_owners) * margins).sum(1))
             return losses @ batch.my_weights[batch.my_owners] + side_loss
-        # The loss is linear in a user's positives, so they are added up before the workers exchange them.
+        # Only the mean of a user's positives counts, so they are added up before the workers exchange them.
         summed = positives.new_zeros(len(batch.users), positives.shape[1]).index_add_(0, batch.owners, positives)
         parts = (summed, batch.users_by_worker), (negatives, None)
         users, side_loss, (summed, negatives) = self._my_part(batch, embeddings, *parts)
-        losses = batch.my_row_counts * log_sum_exp_dots(users, negatives, batch.shared_offsets) - (users * summed).sum(
-            1
-        )
-        return losses @ batch.my_weights + side_loss
+        against = log_sum_exp_dots(users, negatives, batch.shared_offsets, batch.my_seen_negatives)
+        losses = F.softplus(against - (users * summed).sum(1) / batch.my_row_counts)
+        return losses @ (batch.my_weights * batch.my_row_counts) + side_loss
 
     def _my_part(
         self, batch: Batch, embeddings: Embeddings, *items: Dealt

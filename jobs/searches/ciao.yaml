@@ -1,0 +1,25 @@
+# The search behind Ciao's entries in raycls/models/tuned.yaml. Every model has the same budget.
+datasets: [ciao]
+seeds: []
+search_trials: 6
+models:
+  - name: clsrec
+    settings: &start {sampling: users, l2: 0.005, weight_decay: 0.1, max_epochs: 80, validate_every: 20, patience: 2}
+    search:
+      <<: &space
+        learning_rate: {log: [0.025, 0.05]}
+        l2: {log: [0.003, 0.012]}
+        weight_decay: [0.03, 0.1, 0.2]
+        rivals: [3, 10, 30]
+      layers: [3, 4]
+      social_start: [0.5, 0.65]
+  - name: sociallgn
+    settings: *start
+    search: {<<: *space, layers: [3, 4], dense_learning_rate: {log: [0.001, 0.01]}}
+  - name: lightgcn
+    settings: *start
+    search: {<<: *space, layers: [3, 4], layer_zero: [true, false]}
+  - name: diffnet
+    settings: &stronger_start {<<: *start, l2: 0.03, weight_decay: 0.6, rivals: 1}
+    search: &stronger {<<: *space, l2: {log: [0.02, 0.06]}, weight_decay: [0.3, 0.6, 1.2], rivals: [0.3, 1, 3]}
+  - {name: bpr, settings: *stronger_start, search: *stronger}

@@ -1,0 +1,29 @@
+# The search behind LastFM's entries in raycls/models/tuned.yaml. Every model has the same budget.
+datasets: [lastfm]
+seeds: []
+search_trials: 10
+models:
+  - name: clsrec
+    settings: &start {max_epochs: 120}
+    search:
+      <<: &space
+        learning_rate: {log: [0.02, 0.06]}
+        l2: {log: [0.002, 0.01]}
+        rivals: [3, 10, 30]
+        user_balance: [0, 0.5]
+      layers: [3, 4]
+      dense_learning_rate: {log: [0.00001, 0.0003]}
+      social_start: [0.35, 0.5, 0.65]
+      contrastive_weight: [0.003, 0.01, 0.03]
+  - name: sociallgn
+    settings: *start
+    search: {<<: *space, layers: [3, 4], dense_learning_rate: {log: [0.001, 0.01]}, hide_edges: [false, true]}
+  - name: lightgcn
+    settings: *start
+    search: {<<: *space, layers: [3, 4], layer_zero: [true, false]}
+  - name: diffnet
+    settings: *start
+    search: {<<: *space, l2: &stronger {log: [0.01, 0.06]}, layers: [1, 2, 3], hide_edges: [false, true]}
+  - name: bpr
+    settings: *start
+    search: {<<: *space, l2: *stronger, weight_decay: [0, 0.1]}
