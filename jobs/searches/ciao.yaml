@@ -23,3 +23,8 @@ models:
     settings: &stronger_start {<<: *start, l2: 0.03, weight_decay: 0.6, rivals: 1}
     search: &stronger {<<: *space, l2: {log: [0.02, 0.06]}, weight_decay: [0.3, 0.6, 1.2], rivals: [0.3, 1, 3]}
   - {name: bpr, settings: *stronger_start, search: *stronger}
+  - name: social-ridge
+    settings: {ridge: 10, user_power: 0.3, item_power: 0, popularity_power: 0, friend_weight: 0.3, keep_self: false, min_audience: 3}
+    search:
+      friend_weight: {log: [0.15, 0.5]}
+      history_power: [0, 0.5, 1]

@@ -27,3 +27,8 @@ models:
   - name: bpr
     settings: *start
     search: {<<: *space, l2: *stronger, weight_decay: [0, 0.1]}
+  - name: social-ridge
+    search:
+      ridge: {log: [2, 5]}
+      friend_weight: {log: [0.05, 0.2]}
+      history_power: [0, 0.5, 1]

@@ -1,6 +1,117 @@
-# What the `tuned` recipe changes on each named data set. All of it was chosen on validation.
+# What the `tuned` recipe changes on each named data set. For LastFM and Ciao these are the winners of
+# jobs/searches/, chosen on validation. The blend takes the settings of its two parts.
+lastfm:
+  bpr:
+    l2: 0.06
+    learning_rate: 0.03
+    max_epochs: 120
+    rivals: 10.0
+    user_balance: 0.5
+    weight_decay: 0.1
+  diffnet:
+    hide_edges: false
+    l2: 0.016
+    layers: 1
+    learning_rate: 0.04
+    max_epochs: 120
+    rivals: 3.0
+    user_balance: 0.0
+  lightgcn:
+    l2: 0.0057
+    layer_zero: true
+    layers: 4
+    learning_rate: 0.042
+    max_epochs: 120
+    rivals: 30.0
+    user_balance: 0.5
+  sociallgn:
+    dense_learning_rate: 0.0054
+    hide_edges: false
+    l2: 0.002
+    layers: 4
+    learning_rate: 0.049
+    max_epochs: 120
+    rivals: 10.0
+    user_balance: 0.5
+  clsrec: &lastfm_clsrec
+    contrastive_weight: 0.003
+    dense_learning_rate: 3.8e-05
+    l2: 0.0057
+    layers: 4
+    learning_rate: 0.042
+    max_epochs: 120
+    rivals: 30.0
+    social_start: 0.65
+    user_balance: 0.5
+  social-ridge: &lastfm_ridge
+    friend_weight: 0.18
+    history_power: 1.0
+    ridge: 3.3
+  clsrec-ridge:
+    <<: [*lastfm_clsrec, *lastfm_ridge]
 ciao: &ciao
-  social-ridge: {ridge: 10, user_power: 0.3, item_power: 0, popularity_power: 0, friend_weight: 0.3, keep_self: false, min_audience: 3}
+  bpr:
+    l2: 0.021
+    learning_rate: 0.045
+    max_epochs: 80
+    patience: 2
+    rivals: 3.0
+    sampling: users
+    validate_every: 20
+    weight_decay: 1.2
+  diffnet:
+    l2: 0.021
+    learning_rate: 0.045
+    max_epochs: 80
+    patience: 2
+    rivals: 3.0
+    sampling: users
+    validate_every: 20
+    weight_decay: 1.2
+  lightgcn:
+    l2: 0.0044
+    layer_zero: true
+    layers: 3
+    learning_rate: 0.039
+    max_epochs: 80
+    patience: 2
+    rivals: 3.0
+    sampling: users
+    validate_every: 20
+    weight_decay: 0.03
+  sociallgn:
+    dense_learning_rate: 0.0065
+    l2: 0.0044
+    layers: 3
+    learning_rate: 0.039
+    max_epochs: 80
+    patience: 2
+    rivals: 3.0
+    sampling: users
+    validate_every: 20
+    weight_decay: 0.03
+  clsrec: &ciao_clsrec
+    l2: 0.0044
+    layers: 3
+    learning_rate: 0.039
+    max_epochs: 80
+    patience: 2
+    rivals: 3.0
+    sampling: users
+    social_start: 0.5
+    validate_every: 20
+    weight_decay: 0.03
+  social-ridge: &ciao_ridge
+    friend_weight: 0.32
+    history_power: 0.5
+    item_power: 0.0
+    keep_self: false
+    min_audience: 3
+    popularity_power: 0.0
+    ridge: 10.0
+    user_power: 0.3
+  clsrec-ridge:
+    <<: [*ciao_clsrec, *ciao_ridge]
 ciao-published: *ciao
 demo: # so small that the models peak within 20 epochs
   bpr: &short {max_epochs: 20, validate_every: 2}
