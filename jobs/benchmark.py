@@ -19,6 +19,7 @@ from measurements import TARGET_NDCG, Bench
 
 from raycls.experiment import Experiment
 from raycls.models.registry import MODELS
+from raycls.records import load_runs
 from raycls.storage import Location
 from raycls.sweeps.file import read_sweep
 from raycls.sweeps.plan import make_plan
@@ -81,21 +82,27 @@ def run_plainly(results: str, experiment: Experiment) -> None:
     experiment.run_into(Location.of(results), Runtime(device=torch.device("cpu")))
 
 
+def stored_metrics(results: str) -> dict[str, Any]:
+    return {run.record.name: run.record.metrics for run in load_runs(Location.of(results))[0]}
+
+
 def ray(bench: Bench, datasets: tuple[str, ...]) -> Rows:
-    """The default sweep's first seed on CPUs, through Ray and in plain processes"""
+    """The default sweep on CPUs, through Ray and in plain processes"""
     with TemporaryDirectory() as folder:
         file = Path(folder, "sweep.json")
-        first_seed = read_sweep(None).model_copy(update={"datasets": [datasets[0]], "seeds": [0], "device": "cpu"})
-        file.write_text(first_seed.model_dump_json())
+        sweep = read_sweep(None).model_copy(update={"datasets": [datasets[0]], "device": "cpu"})
+        file.write_text(sweep.model_dump_json())
         started = time.perf_counter()
         command = [sys.executable, Path(__file__).with_name("sweep.py"), file, "--out", f"{folder}/ray"]
         subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
         through_ray, started = time.perf_counter() - started, time.perf_counter()
         with pool(os.cpu_count() or 1) as processes:
-            experiments = [job.experiment for job in make_plan(first_seed).jobs]
+            experiments = [job.experiment for job in make_plan(sweep).jobs]
             list(processes.map(partial(run_plainly, f"{folder}/plain"), experiments))
         plain = time.perf_counter() - started
-    yield {"data": datasets[0], "plain s": plain, "Ray s": through_ray, "Ray adds %": 100 * (through_ray / plain - 1)}
+        is_same = stored_metrics(f"{folder}/ray") == stored_metrics(f"{folder}/plain")
+    times = {"plain s": plain, "Ray s": through_ray, "Ray adds %": 100 * (through_ray / plain - 1)}
+    yield {"data": datasets[0], **times, "same metrics": "yes" if is_same else "no"}
 
 
 PARTS = {part.__name__: part for part in (peer, models, workers, scale, ray)}

@@ -13,9 +13,9 @@ from raycls.models.social_ridge import RidgeScorer, SocialRidge, SocialRidgeSett
 
 
 class BlendSettings(CLSRecSettings, SocialRidgeSettings):
-    clsrec_share: float = Field(0.4, ge=0, le=1)
+    clsrec_share: float = Field(0.5, ge=0, le=1)
     """w: CLSRec's part in the blend."""
-    blend_temperature: float = Field(4.0, gt=0)
+    blend_temperature: float = Field(2.0, gt=0)
     """T: above 1 flattens CLSRec's preferences."""
 
 

@@ -1,5 +1,5 @@
 # What the `tuned` recipe changes on each named data set. For LastFM and Ciao these are the winners of
-# jobs/searches/, chosen on validation. The blend takes the settings of its two parts.
+# jobs/searches/, chosen on validation. The blend takes the settings of its two parts, and blend.py's best point.
 lastfm:
   bpr:
     l2: 0.06
@@ -49,6 +49,8 @@ lastfm:
     ridge: 3.3
   clsrec-ridge:
     <<: [*lastfm_clsrec, *lastfm_ridge]
+    clsrec_share: 0.5
+    blend_temperature: 2
 ciao: &ciao
   bpr:
     l2: 0.021
@@ -112,6 +114,8 @@ ciao: &ciao
     user_power: 0.3
   clsrec-ridge:
     <<: [*ciao_clsrec, *ciao_ridge]
+    clsrec_share: 0.3
+    blend_temperature: 1
 ciao-published: *ciao
 demo: # so small that the models peak within 20 epochs
   bpr: &short {max_epochs: 20, validate_every: 2}
