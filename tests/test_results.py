@@ -1,0 +1,38 @@
+"""The shipped settings, the stored runs and their table belong together."""
+
+from pathlib import Path
+
+import pytest
+
+from raycls.experiment import Experiment, Problem
+from raycls.models.registry import resolve_settings
+from raycls.records import load_run, run_folder
+from raycls.storage import Location
+from raycls.sweeps.file import read_sweep
+from raycls.sweeps.plan import make_plan
+from tests.tiny import ON_CPU
+
+ROOT = Path(__file__).parents[1]
+RESULTS = Location.of(ROOT / "results")
+
+
+@pytest.mark.parametrize("dataset", ["lastfm", "ciao"])
+def test_the_defaults_are_the_winners_of_the_stored_searches(request, dataset):
+    request.getfixturevalue(dataset)
+    for search in make_plan(read_sweep(ROOT / f"jobs/searches/{dataset}.yaml")).searches:
+        assert not search.waiting(RESULTS)
+        defaults = resolve_settings(search.candidates[0].model, dataset)
+        assert defaults.model_dump(mode="json") == search.winner(RESULTS).settings
+
+
+@pytest.mark.usefixtures("lastfm", "ciao")
+def test_every_run_of_the_main_sweep_is_stored():
+    assert [job.experiment.title for job in make_plan(read_sweep(None)).waiting(RESULTS)] == []
+
+
+@pytest.mark.parametrize("model", ["social-ridge", pytest.param("clsrec", marks=pytest.mark.slow)])
+def test_a_rerun_gives_the_stored_figures(lastfm, model):
+    """To the third decimal, as another machine rounds differently."""
+    experiment = Experiment.of(Problem.of(lastfm), model)
+    stored = load_run(run_folder(RESULTS, experiment.name)).record
+    assert experiment.run(ON_CPU).record.metrics["all"] == pytest.approx(stored.metrics["all"], abs=0.002)
