@@ -5,5 +5,5 @@ models:
   - {name: clsrec, settings: {contrastive_weight: 0}}
   - {name: clsrec, settings: {distillation: false}}
   - {name: clsrec, settings: {gate: false}}
-  - {name: clsrec, settings: {dense_learning_rate: 0.003}} # a gate that learns as fast as other models' dense weights
+  - {name: clsrec, settings: {dense_learning_rate: 0.003}} # the gate and co-attention learn at the usual rate
 seeds: [0, 1, 2]

@@ -120,8 +120,8 @@ def test_log_sum_exp_dots_leaves_pairs_out_and_stays_finite_when_a_row_has_none_
 
 @pytest.mark.parametrize("shape", [(7, 9, 5), (1, 1, 1), (0, 9, 5), (7, 0, 5), (7, 9, 0)])
 def test_dots_of_any_shape_and_layout(shape):
-    rows, others, offsets = tables(shape[::2], shape[:0:-1], (shape[1],))
-    torch.testing.assert_close(dots(rows, others.T, offsets.detach()), rows @ others + offsets)
+    rows, others, offsets = tables(shape[::2], shape[:0:-1], (shape[1], 2))
+    torch.testing.assert_close(dots(rows, others.T, offsets.detach()[:, 0]), rows @ others + offsets[:, 0])
 
 
 def test_info_nce():

@@ -12,5 +12,6 @@ def dots(rows: Tensor, others: Tensor, offsets: Tensor | None = None) -> Tensor:
     """
     fits_onednn = rows.is_cpu and rows.dtype == torch.float32 and rows.numel() and others.numel()
     if fits_onednn and torch.backends.mkldnn.is_available():
+        offsets = None if offsets is None else offsets.contiguous()  # oneDNN ignores their stride
         return torch.ops.mkldnn._linear_pointwise(rows.detach(), others.detach(), offsets, "none", [], "")
     return F.linear(rows.detach(), others.detach(), offsets)

@@ -78,7 +78,7 @@ class Search:
 
     def _search_ridge(self, is_full: bool) -> None:
         """Friends come last, so that they have to beat the best that can be done without them."""
-        starts = [start | {"friend_weight": 0} for start in RIDGE_STARTS]
+        starts = [start | {"friend_weight": 0, "history_power": 0} for start in RIDGE_STARTS]
         score, best = max(((self._score("social-ridge", start), start) for start in starts), key=lambda pair: pair[0])
         for step in (3, 1 / 3) if is_full else ():
             start = best
