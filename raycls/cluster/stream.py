@@ -11,7 +11,7 @@ import ray.data
 from raycls.data.sampling import Sampler
 from raycls.storage import Location, from_parquet, to_parquet
 
-ROWS_PER_EXECUTION = 2_000_000
+ROWS_PER_EXECUTION = 4_000_000
 
 
 def stream_epochs(
