@@ -140,28 +140,35 @@ class Bench:
         return {"epoch s": self._seconds(epoch, min(self.epochs, 3)), "× floor": None, "peak GB": peak_gigabytes()}
 
     def team_epoch(self, dataset: str, model: str, rendezvous: str, rank: int) -> dict[str, Any]:
-        """One of two workers. They take turns with a lone worker, so that a drift in the machine's speed hits both."""
+        """One of two workers. They take turns with a lone worker, so that a drift in the machine's speed hits both.
+
+        Two lone workers side by side show the most that the machine gives to a second core.
+        """
         dist.init_process_group("gloo", f"file://{rendezvous}", world_size=2, rank=rank)
         experiment = Experiment.of(Problem.of(load_named(dataset)), model)
         data, turns = _training_data(experiment), 4 * self.epochs + 1
         lone = make_trainer(experiment.kind, experiment.settings, data, 0, self._runtime())
-        samples = _samples(lone, turns)
-        started, together, alone = time.perf_counter(), [], []
+        samples = _samples(lone, 2 * turns)
+        started, together, alone, side_by_side = time.perf_counter(), [], [], []
 
         def take_turn(progress: Progress) -> None:
             nonlocal started
             together.append(time.perf_counter() - started)
             alone.append(self._seconds(lambda: rank or lone.train_epoch(progress.epoch, *next(samples))))
             dist.barrier()
+            side_by_side.append(
+                self._seconds(lambda: (lone.train_epoch(progress.epoch, *next(samples)), dist.barrier()))
+            )
             started = time.perf_counter()
 
         runtime = self._runtime(team=Team.of_process_group(), on_epoch=take_turn)
         with patch.object(dist, "all_to_all_single", new=_Traffic(rank)) as traffic:
             fit(experiment.kind, experiment.settings, data, turns, 0, runtime)
         dist.destroy_process_group()
-        one, two = statistics.median(alone[1:]), statistics.median(together[1:])
+        one, two, both = (statistics.median(times[1:]) for times in (alone, together, side_by_side))
+        speed_ups = {"speed-up": one / two, "the machine's limit": 2 * one / both}
         sent = traffic.bytes / turns / 1e6
-        return {"one worker s": one, "two workers s": two, "speed-up": one / two, "MB a worker sends an epoch": sent}
+        return {"one worker s": one, "two workers s": two, **speed_ups, "MB a worker sends an epoch": sent}
 
     def scaled(self, times_ciao: int) -> dict[str, Any]:
         """CLSRec on generated data: its epoch, then a whole run with selection, refit and test."""
