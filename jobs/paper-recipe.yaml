@@ -1,5 +1,4 @@
-# The yardstick: LightGCN trained as its authors did, with the epoch chosen on validation. Ciao takes an hour or more.
+# The yardsticks: LightGCN trained as its authors did (hours on Ciao), and social ridge as it is declared.
 datasets: [lastfm, ciao]
-models:
-  - {name: lightgcn, recipe: paper}
+models: [{name: lightgcn, recipe: paper}, {name: social-ridge, recipe: paper}]
 seeds: [0]
