@@ -71,6 +71,12 @@ def test_text_fits_a_terminal_and_marks_the_best(runs):
     assert "\x1b[1m" in render(runs, styled=True)
 
 
+def test_a_column_of_zeros_has_no_best():
+    text = render([make_run("popular", 0, noise=0)], "text")
+    assert "0.0000" in text
+    assert "0.0000*" not in text
+
+
 def test_published_figures_are_labelled_and_shown_only_where_they_apply():
     text = render([make_run("clsrec", 0.523, noise=0, dataset="lastfm")], "md", published=True)
     rows = markdown_rows(text)

@@ -78,7 +78,7 @@ def _scores_table(
     def measured(setup: Setup) -> Row:
         def cell(group: str, metric: str) -> Cell:
             score = scores[setup, group, metric]
-            shown = round(score.mean, DIGITS)
+            shown = float(round(score.mean, DIGITS))
             is_beaten = any(round(scores[rival, group, metric].mean, DIGITS) > shown for rival in rivals)
             return Cell(_mean_and_sd(score, compact) + _mark(score), bold=can_be_best and shown > 0 and not is_beaten)
 
