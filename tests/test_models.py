@@ -23,7 +23,7 @@ def test_the_seed_alone_decides_the_result(model):
     first = all_scores(model, DATA, seed=3)
     torch.rand(1)  # moves the global generator on
     assert torch.equal(all_scores(model, DATA, seed=3), first)
-    assert torch.equal(all_scores(model, DATA, seed=4), first) == (model not in TRAINED)
+    assert torch.equal(all_scores(model, DATA, seed=4), first) == (model not in [*TRAINED, "social-rerank"])
 
 
 @cache

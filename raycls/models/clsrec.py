@@ -3,8 +3,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from pydantic import Field
-from scipy import sparse
-from scipy.sparse.linalg import svds
 from torch import Tensor, nn
 
 from raycls.data.dataset import TrainingData, row_counts
@@ -13,6 +11,7 @@ from raycls.models.lightgcn import LightGCN, LightGCNSettings
 from raycls.ops.graph import power_mean
 from raycls.ops.losses import info_nce
 from raycls.ops.sparse import Operator, normalise
+from raycls.ops.spectrum import top_singular_vectors
 
 MASK_SLOPE = 4.0
 """Of the sigmoid whose gradient stands in for a hard mask's, in units of 1 / dim."""
@@ -158,13 +157,3 @@ def user_features(data: TrainingData) -> np.ndarray:
     diversity = np.where(friends > 1, 1 - np.square(centroids).sum(axis=1), 0)
     features = np.column_stack([np.log1p(row_counts(data.interactions)), np.log1p(friends), diversity])
     return ((features - features.mean(axis=0)) / np.maximum(features.std(axis=0), 1e-6)).astype(np.float32)
-
-
-def top_singular_vectors(interactions: sparse.csr_array, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """Left vectors [users, rank] and values of the normalised matrix's columns for items with several users."""
-    shared = normalise(interactions)[:, interactions.sum(axis=0) > 1].astype(np.float64)
-    rank = min(rank, min(shared.shape) - 1)
-    if rank < 1:
-        return np.zeros((shared.shape[0], 0)), np.zeros(0)
-    vectors, values, _ = svds(shared, rank, rng=np.random.default_rng(0))
-    return vectors, values

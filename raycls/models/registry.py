@@ -16,6 +16,7 @@ from raycls.models.clsrec_ridge import CLSRecRidge
 from raycls.models.diffnet import DiffNet
 from raycls.models.lightgcn import LightGCN
 from raycls.models.popular import Popular
+from raycls.models.social_rerank import SocialRerank
 from raycls.models.social_ridge import SocialRidge
 from raycls.models.sociallgn import SocialLGN
 
@@ -28,6 +29,7 @@ MODELS: dict[str, type[Model]] = {
     "clsrec": CLSRec,
     "social-ridge": SocialRidge,
     "clsrec-ridge": CLSRecRidge,
+    "social-rerank": SocialRerank,
 }
 RECIPES = ("tuned", "paper")
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from raycls.records import Record, Run
 
 BASELINES = ("popular", "bpr", "diffnet", "lightgcn", "sociallgn")
-MODEL_ORDER = (*BASELINES, "clsrec", "social-ridge", "clsrec-ridge")
+MODEL_ORDER = (*BASELINES, "clsrec", "social-ridge", "clsrec-ridge", "social-rerank")
 
 T = TypeVar("T")
 

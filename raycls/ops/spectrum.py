@@ -1,0 +1,19 @@
+"""The low-rank view of the interactions."""
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import svds
+
+from raycls.ops.sparse import normalise
+
+
+def top_singular_vectors(
+    interactions: sparse.csr_array, rank: int, item_power: float = 0.5
+) -> tuple[np.ndarray, np.ndarray]:
+    """Left vectors [users, rank] and values of the normalised matrix's columns for items with several users."""
+    shared = normalise(interactions, 0.5, item_power)[:, interactions.sum(axis=0) > 1].astype(np.float64)
+    rank = min(rank, min(shared.shape) - 1)
+    if rank < 1:
+        return np.zeros((shared.shape[0], 0)), np.zeros(0)
+    vectors, values, _ = svds(shared, rank, rng=np.random.default_rng(0))
+    return vectors, values
