@@ -4,6 +4,7 @@ split: cold-start
 models:
   - clsrec
   - lightgcn
+  - social-rerank
   - social-ridge
   - {name: social-ridge, friends: none}
   - popular

@@ -3,6 +3,7 @@ datasets: [lastfm, ciao]
 models:
   - {name: social-ridge, friends: none}
   - {name: social-ridge, friends: rewired}
+  - {name: social-rerank, friends: none}
   - {name: clsrec, friends: none}
   - {name: clsrec, friends: rewired}
 seeds: [0, 1, 2]

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from raycls.errors import RayclsError, unknown
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 
 class Settings(BaseModel):

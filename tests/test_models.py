@@ -76,6 +76,13 @@ def test_users_without_friends_or_items_and_items_without_users_score_finitely(m
     assert scores.isfinite().all()
 
 
+@pytest.mark.parametrize(("model", "changes"), [("social-ridge", {}), ("social-rerank", {"shortlist": 1})])
+def test_a_user_of_whom_ridge_knows_nothing_gets_the_popular_items(model, changes):
+    alone = TrainingData(DATA.interactions, friend_matrix(np.zeros((0, 2)), 30))
+    audience, listed = DATA.interactions.sum(axis=0), all_scores(model, alone, **changes)[0].argsort(descending=True)
+    assert audience[listed].tolist() == sorted(audience, reverse=True)
+
+
 @pytest.mark.parametrize("model", [name for name in MODELS if name not in SOCIAL])
 def test_other_models_ignore_friends(model):
     alone = TrainingData(DATA.interactions, friend_matrix(np.zeros((0, 2)), 30))

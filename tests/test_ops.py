@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from raycls.data.dataset import binary_matrix
 from raycls.models.base import CPU, Context
 from raycls.models.registry import MODELS, resolve_settings
+from raycls.ops import spectrum
 from raycls.ops.dense import dots
 from raycls.ops.graph import InteractionGraph, power_mean
 from raycls.ops.losses import info_nce, log_sum_exp_dots
@@ -224,3 +225,13 @@ def test_social_ridge(ridge, a, b, g, s, p, keep_self, min_audience):
         "social-ridge", DATA, ridge=ridge, friend_weight=s, keep_self=keep_self, min_audience=min_audience, **powers
     )
     np.testing.assert_allclose(scores, expected * (audience >= min_audience), atol=1e-5)
+
+
+def test_the_sparse_and_the_dense_svd_agree(monkeypatch):
+    def low_rank_gram():
+        vectors, values = spectrum.top_singular_vectors(DATA.interactions, 5)
+        return vectors * values @ vectors.T
+
+    dense = low_rank_gram()
+    monkeypatch.setattr(spectrum, "DENSE_ENTRIES", 0)
+    np.testing.assert_allclose(low_rank_gram(), dense, atol=1e-8)

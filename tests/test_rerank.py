@@ -9,7 +9,7 @@ from raycls.evaluation.metrics import evaluate
 from raycls.evaluation.ranking import top_items
 from raycls.models import social_rerank
 from raycls.models.shortlist import Evidence, make_shortlists
-from tests.tiny import awkward_data, fitted, problem
+from tests.tiny import all_scores, awkward_data, fitted, problem
 
 DATA = awkward_data()
 
@@ -58,11 +58,10 @@ def test_only_ridges_best_unseen_items_change_places():
     assert (after[:, 10:] == before[:, 10:]).all()
 
 
-def test_a_user_of_whom_ridge_knows_nothing_gets_the_popular_items():
-    alone = TrainingData(DATA.interactions, friend_matrix(np.zeros((0, 2)), 30))
-    audience = DATA.interactions.sum(axis=0)
-    listed = make_shortlists(alone, fitted("social-ridge", alone), 5).items[0]
-    assert audience[listed].tolist() == sorted(audience, reverse=True)[:5]
+def test_repeated_singular_values_leave_nothing_to_chance():
+    cliques = np.kron(np.eye(20), np.ones((3, 4)))
+    data = TrainingData(binary_matrix(*cliques.nonzero(), cliques.shape), friend_matrix(np.array([[0, 9]]), 60))
+    assert torch.equal(all_scores("social-rerank", data), all_scores("social-rerank", data))
 
 
 def test_each_fold_hides_another_tenth_from_the_signals(monkeypatch):

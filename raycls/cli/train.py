@@ -35,7 +35,8 @@ def train(
 ) -> None:
     """One evaluated run of MODEL: select on validation, refit, test.
 
-    MODEL is clsrec, clsrec-ridge, bpr, diffnet, lightgcn, sociallgn, popular, social-ridge, or your own module:Class.
+    MODEL is clsrec, clsrec-ridge, bpr, diffnet, lightgcn, sociallgn, popular, social-ridge, social-rerank, or your own
+    module:Class.
     """
     from raycls.config import parse_assignments
     from raycls.data.sources import load_dataset

@@ -26,7 +26,7 @@ class Blend(Scorer):
     share: Tensor
 
     def scores(self, users: np.ndarray) -> Tensor:
-        return self._mix(self.learnt.scores(users), self.ridge.scores(users))
+        return self._mix(self.learnt.scores(users), self.ridge.estimates(users))
 
     def newcomer_scores(self, items: sparse.csr_array, friends: sparse.csr_array) -> Tensor:
         return self._mix(self.learnt.newcomer_scores(items, friends), self.ridge.newcomer_scores(items, friends))

@@ -14,6 +14,9 @@ from torch.nn import functional as F
 from raycls.ops.dense import dots
 from raycls.ops.sparse import Csr, normalise
 
+TIE_BREAK = 1e-9
+"""A score this near 0 says nothing about the user."""
+
 
 @dataclass(frozen=True)
 class Scorer(ABC):

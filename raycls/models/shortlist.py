@@ -35,11 +35,9 @@ class Shortlists:
 
 def make_shortlists(data: TrainingData, ridge: RidgeScorer, length: int) -> Shortlists:
     evidence, users = Evidence(data, ridge), np.arange(data.interactions.shape[0])
-    # Ridge gives 0 to all that it knows nothing about, and there the popular items should come first.
-    tie_break = torch.tensor(1e-9 * data.interactions.sum(axis=0) / len(users))
     blocks = []
-    for block in np.split(users, users[BLOCK_USERS::BLOCK_USERS]):
-        scores = ridge.scores(block).add_(tie_break)
+    for block in np.split(users, range(BLOCK_USERS, len(users), BLOCK_USERS)):
+        scores = ridge.scores(block)
         scores[data.interactions[block].nonzero()] = -torch.inf
         best, items = scores.topk(min(length, scores.shape[1]))
         blocks.append((items, best, torch.stack([best.nan_to_num(neginf=0), *evidence.of(block, items)], dim=2)))

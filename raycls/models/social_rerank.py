@@ -20,11 +20,11 @@ BATCH_LISTS = 64
 
 
 class RerankSettings(SocialRidgeSettings):
-    shortlist: int = Field(100, ge=1, le=1000)
+    shortlist: int = Field(100, ge=1, le=200)
     """How many of ridge's best items are put in a new order. The rest follow in ridge's."""
     folds: int = Field(5, ge=1, le=PARTS)
     """How many tenths of the pairs are hidden in turn. Each costs a solve."""
-    width: int = Field(32, ge=1, le=1024)
+    width: int = Field(32, ge=1, le=128)
     """The ranker's hidden units."""
     passes: int = Field(4, ge=1)
     """How often the ranker sees each list."""
@@ -36,9 +36,9 @@ class RerankSettings(SocialRidgeSettings):
 class Reranked(Scorer):
     ridge: RidgeScorer
     items: Tensor
-    """[users, shortlist]"""
+    """[users, shortlist], best first."""
     lifted_scores: Tensor
-    """The ranker's chance for each of them, on top of the user's best ridge score."""
+    """Theirs, which fall evenly and are all above the user's best ridge score."""
 
     def scores(self, users: np.ndarray) -> Tensor:
         return self.ridge.scores(users).scatter_(1, self.items[users], self.lifted_scores[users])
@@ -48,7 +48,7 @@ class Reranked(Scorer):
 
 
 class Ranker(nn.Module):
-    """A correction to ridge's order, which starts at none."""
+    """Adds a correction, which starts at none, to the first signal: ridge's score."""
 
     def __init__(self, signals: int, width: int) -> None:
         super().__init__()
@@ -85,8 +85,9 @@ class SocialRerank(ClosedFormModel):
             ranker = Ranker(lists.signals.shape[2], self.settings.width)
             self._train(ranker, *examples)
         with torch.no_grad():
-            chances = ranker(lists.signals, lists.ridge_scores.isinf()).exp()
-        return Reranked(ridge, lists.items, lists.ridge_scores[:, :1].clamp(min=0) + chances)
+            order = ranker(lists.signals, lists.ridge_scores.isinf()).argsort(descending=True, stable=True)
+        lifts = 2 - torch.arange(order.shape[1]) / order.shape[1]
+        return Reranked(ridge, lists.items.gather(1, order), lists.ridge_scores[:, :1].clamp(min=1) * lifts)
 
     def _shortlist(self, interactions: sparse.csr_array) -> tuple[RidgeScorer, Shortlists]:
         data = TrainingData(interactions, self.data.friends)
@@ -100,7 +101,7 @@ class SocialRerank(ClosedFormModel):
         for part in parts[: self.settings.folds]:
             hidden = binary_matrix(users[part], items[part], shape)
             lists = self._shortlist(self.data.interactions - hidden)[1]
-            hits = torch.tensor(hidden[np.arange(shape[0])[:, None], lists.items.numpy().copy()].toarray())
+            hits = torch.tensor(hidden[np.arange(shape[0])[:, None], lists.items.tolist()].toarray())
             shares, is_useful = hits / torch.tensor(row_counts(hidden))[:, None], hits.any(1)
             yield lists.signals[is_useful], lists.ridge_scores[is_useful].isinf(), shares[is_useful]
 

@@ -10,7 +10,7 @@ from raycls.config import Settings
 from raycls.data.dataset import TrainingData, row_counts
 from raycls.errors import RayclsError
 from raycls.models.base import ClosedFormModel
-from raycls.models.scorers import Scorer
+from raycls.models.scorers import TIE_BREAK, Scorer
 from raycls.ops.sparse import Csr, inverse_power, normalise
 
 MAX_USERS = 20_000
@@ -35,7 +35,7 @@ class SocialRidgeSettings(Settings):
     keep_self: bool = True
     """Keep the diagonal of H, through which a user's own items reach their friends."""
     min_audience: int = Field(1, ge=1)
-    """Items with fewer users score 0."""
+    """Items with fewer users get no estimate."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,11 @@ class RidgeScorer(Scorer):
     """a and p, for newcomers."""
 
     def scores(self, users: np.ndarray) -> Tensor:
+        """Ridge gives 0 to all that it knows nothing about, and there the popular items come first."""
+        audience_shares = self.kernel_rows.offsets.diff() / len(self.hat)
+        return self.estimates(users).add_(audience_shares, alpha=TIE_BREAK)
+
+    def estimates(self, users: np.ndarray) -> Tensor:
         return self._to_items(self.mixing.select_rows(torch.tensor(users, device=self.hat.device)) @ self.hat)
 
     def newcomer_scores(self, items: sparse.csr_array, friends: sparse.csr_array) -> Tensor:
@@ -83,6 +88,7 @@ class SocialRidge(ClosedFormModel):
 
     settings: SocialRidgeSettings
     social = True
+    method = 2
 
     @classmethod
     def check_size(cls, users: int, items: int) -> None:

@@ -51,6 +51,12 @@ lastfm:
     <<: [*lastfm_clsrec, *lastfm_ridge]
     clsrec_share: 0.5
     blend_temperature: 2
+  social-rerank:
+    <<: *lastfm_ridge
+    folds: 10
+    learning_rate: 0.02
+    shortlist: 50
+    width: 64
 ciao: &ciao
   bpr:
     l2: 0.021

@@ -6,6 +6,9 @@ from scipy.sparse.linalg import svds
 
 from raycls.ops.sparse import normalise
 
+DENSE_ENTRIES = 2**20
+"""A smaller matrix is solved whole. ARPACK can run out of directions on it, and then restarts from an unseeded one."""
+
 
 def top_singular_vectors(
     interactions: sparse.csr_array, rank: int, item_power: float = 0.5
@@ -15,5 +18,8 @@ def top_singular_vectors(
     rank = min(rank, min(shared.shape) - 1)
     if rank < 1:
         return np.zeros((shared.shape[0], 0)), np.zeros(0)
+    if np.prod(shared.shape) <= DENSE_ENTRIES:
+        vectors, values, _ = np.linalg.svd(shared.toarray(), full_matrices=False)
+        return vectors[:, :rank], values[:rank]
     vectors, values, _ = svds(shared, rank, rng=np.random.default_rng(0))
     return vectors, values

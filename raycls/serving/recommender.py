@@ -17,7 +17,7 @@ from raycls.data.layout import Layout
 from raycls.data.tables import Place, frame_table
 from raycls.errors import RayclsError
 from raycls.evaluation.ranking import top_items, user_blocks
-from raycls.models.scorers import SameForAll, Scorer
+from raycls.models.scorers import TIE_BREAK, SameForAll, Scorer
 from raycls.ops.memory import releasing_memory
 from raycls.serving.audience import Audience, note_unknown
 from raycls.serving.findings import Findings
@@ -106,8 +106,8 @@ class Recommender:
             rank(who, self.scorer.scores(user_rows[who]))
         if (who := (sources > 0) & (sources != FROM_MODEL)).any():
             rank(who, self.scorer.newcomer_scores(audience.liked[user_rows[who]], audience.friends[user_rows[who]]))
-        # A list of zeros was either not made yet, or is the catalogue in the order of its ids.
-        if (who := ((scores == 0) | (items < 0)).all(axis=1)).any():
+        # A list of zeros was either not made yet, or is of a user whom the model knows nothing about.
+        if (who := ((np.abs(scores) <= TIE_BREAK) | (items < 0)).all(axis=1)).any():
             rank(who, self._shares(user_rows[who]))
             sources[who] = has_friends[who] * FROM_FRIENDS
         return items, scores, sources

@@ -1,4 +1,4 @@
-# The main table: the paper's five models, beside the closed-form ones and the blend.
+# The main table: the paper's five models, beside popular, social ridge and the two that build on it.
 datasets: [lastfm, ciao]
-models: [clsrec-ridge, clsrec, sociallgn, lightgcn, diffnet, bpr, social-ridge, popular]
+models: [social-rerank, clsrec-ridge, clsrec, sociallgn, lightgcn, diffnet, bpr, social-ridge, popular]
 seeds: [0, 1, 2]
