@@ -122,6 +122,11 @@ ciao: &ciao
     <<: [*ciao_clsrec, *ciao_ridge]
     clsrec_share: 0.3
     blend_temperature: 1
+  social-rerank:
+    <<: *ciao_ridge
+    folds: 3
+    learning_rate: 0.011
+    width: 64
 ciao-published: *ciao
 demo: # so small that the models peak within 20 epochs
   bpr: &short {max_epochs: 20, validate_every: 2}
