@@ -30,7 +30,9 @@ def test_every_run_of_the_main_sweep_is_stored():
     assert [job.experiment.title for job in make_plan(read_sweep(None)).waiting(RESULTS)] == []
 
 
-@pytest.mark.parametrize("model", ["social-ridge", pytest.param("clsrec", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "model", ["social-ridge", *(pytest.param(model, marks=pytest.mark.slow) for model in ("clsrec", "social-rerank"))]
+)
 def test_a_rerun_gives_the_stored_figures(lastfm, model):
     """To the third decimal, as another machine rounds differently."""
     experiment = Experiment.of(Problem.of(lastfm), model)
