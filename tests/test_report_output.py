@@ -133,7 +133,8 @@ def test_small_history_bins_join_their_neighbours():
 def test_the_heat_map_holds_only_runs_that_differ_in_nothing_but_the_thresholds():
     runs = [threshold_run(0.5, 1, 0.1), threshold_run(0.5, 2, 0.2), threshold_run(1.5, 1, 0.3)]
     elsewhere = runs[0].record.model_copy(update={"seed": 1, "split_hash": "easier"})
-    intruders = [threshold_run(1.5, 2, 0.9, layers=1), Run(elsewhere, runs[2].users)]
+    luckier = runs[0].record.model_copy(update={"seed": 2})
+    intruders = [threshold_run(1.5, 2, 0.9, layers=1), Run(elsewhere, runs[2].users), Run(luckier, runs[2].users)]
     plots = benchmark_plots(benchmarks([*runs, *intruders])[0], 20)
     (heat_map,) = [plot.figure for plot in plots if "by threshold" in plot.caption]
     axes = heat_map.axes[1]

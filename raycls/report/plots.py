@@ -45,7 +45,7 @@ def benchmark_plots(benchmark: Benchmark, cold_limit: int) -> Iterator[Plot]:
         yield Plot(figure, "Accuracy by history length. Bars are one standard error over users.")
     for grid in grids:
         plainest = min(grid, key=lambda setup: len(setup.variant))
-        caption = f"{METRIC} by threshold, on the splits that all cells share, with all else as in {plainest.name}."
+        caption = f"{METRIC} by threshold, on the splits and seeds of every cell, with all else as in {plainest.name}."
         yield Plot(_heat_maps(grid, cold_limit), f"{caption} Choose thresholds on validation, not on test.")
     for some in _batches([setup for setup in setups if all("social_weight" in run.users for run in setup.runs)]):
         figure, (axes,) = _panels(1)
@@ -113,18 +113,23 @@ def _draw_curves(axes: Axes, setups: list[Setup]) -> None:
 
 
 def _threshold_grids(benchmark: Benchmark) -> list[list[Setup]]:
-    """Sets of setups that differ in the two thresholds and in nothing else, and have a split in common."""
+    """Sets of setups that differ in the two thresholds and in nothing else, and have a split and seed in common."""
 
     def all_else(setup: Setup) -> str:
         return json.dumps([setup.model, setup.choices | dict.fromkeys(THRESHOLDS)], sort_keys=True)
 
     masked = [setup for setup in benchmark.setups if all(setup.choices.get(name) is not None for name in THRESHOLDS)]
     grids = [grid for grid in grouped(masked, all_else) if len(set(map(_thresholds, grid))) == len(grid) > 1]
-    return [grid for grid in grids if _shared_splits(grid)]
+    return [grid for grid in grids if _shared_draws(grid)]
 
 
-def _shared_splits(grid: list[Setup]) -> frozenset[str]:
-    return frozenset.intersection(*(setup.splits for setup in grid))
+def _draw(run: Run) -> tuple[str, int]:
+    return run.record.split_hash, run.record.seed
+
+
+def _shared_draws(grid: list[Setup]) -> set[tuple[str, int]]:
+    """A seed's luck can outweigh the thresholds, so a cell with more seeds than the others must not use them."""
+    return set.intersection(*(set(map(_draw, setup.runs)) for setup in grid))
 
 
 def _thresholds(setup: Setup) -> tuple[float, ...]:
@@ -132,8 +137,8 @@ def _thresholds(setup: Setup) -> tuple[float, ...]:
 
 
 def _heat_maps(grid: list[Setup], cold_limit: int) -> Figure:
-    shared = _shared_splits(grid)
-    cells = [[run for run in setup.runs if run.record.split_hash in shared] for setup in grid]
+    shared = _shared_draws(grid)
+    cells = [[run for run in setup.runs if _draw(run) in shared] for setup in grid]
     readings: dict[str, Callable[[Run], float | None]] = {
         "Validation": lambda run: run.record.validation,
         "Test, overall": lambda run: run.users[SELECTION_METRIC].mean(),
