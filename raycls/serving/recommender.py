@@ -107,8 +107,7 @@ class Recommender:
         if (who := (sources > 0) & (sources != FROM_MODEL)).any():
             rank(who, self.scorer.newcomer_scores(audience.liked[user_rows[who]], audience.friends[user_rows[who]]))
         # A list of zeros was either not made yet, or is of a user whom the model knows nothing about.
-        says_nothing: np.ndarray = (np.abs(scores) <= TIE_BREAK) | (items < 0)
-        if (who := says_nothing.all(axis=1)).any():
+        if (who := np.all((np.abs(scores) <= TIE_BREAK) | (items < 0), axis=1)).any():
             rank(who, self._shares(user_rows[who]))
             sources[who] = has_friends[who] * FROM_FRIENDS
         return items, scores, sources
