@@ -135,6 +135,7 @@ def test_the_heat_map_holds_only_runs_that_differ_in_nothing_but_the_thresholds(
     elsewhere = runs[0].record.model_copy(update={"seed": 1, "split_hash": "easier"})
     luckier = runs[0].record.model_copy(update={"seed": 2})
     intruders = [threshold_run(1.5, 2, 0.9, layers=1), Run(elsewhere, runs[2].users), Run(luckier, runs[2].users)]
+    intruders += [Run(run.record.model_copy(update={"seed": 1}), run.users) for run in runs[1:]]  # seed 1 is in all
     plots = benchmark_plots(benchmarks([*runs, *intruders])[0], 20)
     (heat_map,) = [plot.figure for plot in plots if "by threshold" in plot.caption]
     axes = heat_map.axes[1]

@@ -120,16 +120,16 @@ def _threshold_grids(benchmark: Benchmark) -> list[list[Setup]]:
 
     masked = [setup for setup in benchmark.setups if all(setup.choices.get(name) is not None for name in THRESHOLDS)]
     grids = [grid for grid in grouped(masked, all_else) if len(set(map(_thresholds, grid))) == len(grid) > 1]
-    return [grid for grid in grids if _shared_draws(grid)]
+    return [grid for grid in grids if _shared_splits_and_seeds(grid)]
 
 
-def _draw(run: Run) -> tuple[str, int]:
+def _split_and_seed(run: Run) -> tuple[str, int]:
     return run.record.split_hash, run.record.seed
 
 
-def _shared_draws(grid: list[Setup]) -> set[tuple[str, int]]:
+def _shared_splits_and_seeds(grid: list[Setup]) -> set[tuple[str, int]]:
     """A seed's luck can outweigh the thresholds, so a cell with more seeds than the others must not use them."""
-    return set.intersection(*(set(map(_draw, setup.runs)) for setup in grid))
+    return set.intersection(*(set(map(_split_and_seed, setup.runs)) for setup in grid))
 
 
 def _thresholds(setup: Setup) -> tuple[float, ...]:
@@ -137,8 +137,8 @@ def _thresholds(setup: Setup) -> tuple[float, ...]:
 
 
 def _heat_maps(grid: list[Setup], cold_limit: int) -> Figure:
-    shared = _shared_draws(grid)
-    cells = [[run for run in setup.runs if _draw(run) in shared] for setup in grid]
+    shared = _shared_splits_and_seeds(grid)
+    cells = [[run for run in setup.runs if _split_and_seed(run) in shared] for setup in grid]
     readings: dict[str, Callable[[Run], float | None]] = {
         "Validation": lambda run: run.record.validation,
         "Test, overall": lambda run: run.users[SELECTION_METRIC].mean(),
