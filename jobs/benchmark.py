@@ -17,12 +17,12 @@ import click
 import torch
 from measurements import TARGET_NDCG, Bench
 
-from raycls.experiment import Experiment
+from raycls.experiments.plan import make_plan
+from raycls.experiments.records import load_runs
+from raycls.experiments.run import Experiment
+from raycls.experiments.sweep_file import read_sweep
 from raycls.models.registry import MODELS
-from raycls.records import load_runs
 from raycls.storage import Location
-from raycls.sweeps.file import read_sweep
-from raycls.sweeps.plan import make_plan
 from raycls.training.runtime import Runtime
 
 Rows = Iterator[dict[str, Any]]

@@ -21,9 +21,9 @@ from raycls.data.named import load_named
 from raycls.data.sampling import shard_interactions
 from raycls.data.synthetic import power_law
 from raycls.evaluation.metrics import evaluate
-from raycls.experiment import Experiment, Problem
+from raycls.experiments.run import Experiment, Problem
+from raycls.ops.process_group import Team
 from raycls.ops.sparse import Csr
-from raycls.ops.team import Team
 from raycls.training.batches import make_sampler
 from raycls.training.loop import fit, make_trainer
 from raycls.training.runtime import Progress, Runtime

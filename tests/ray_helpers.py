@@ -13,10 +13,10 @@ import psutil
 import pytest
 import yaml
 
-from raycls.records import load_runs
+from raycls.experiments.plan import make_plan
+from raycls.experiments.records import load_runs
+from raycls.experiments.sweep_file import Sweep
 from raycls.storage import Location
-from raycls.sweeps.file import Sweep
-from raycls.sweeps.plan import make_plan
 from raycls.training.runtime import Runtime
 
 ROOT = Path(__file__).parents[1]

@@ -9,11 +9,11 @@ from scipy import sparse
 
 from raycls.data.dataset import TrainingData, binary_matrix
 from raycls.errors import DivergedError
-from raycls.evaluation import ranking
 from raycls.evaluation.metrics import evaluate, list_metrics
-from raycls.evaluation.ranking import RUN, top_items
+from raycls.experiments.records import METRICS
 from raycls.models.scorers import DotProduct, SameForAll
-from raycls.records import METRICS
+from raycls.ops import topk as ranking
+from raycls.ops.topk import RUN, top_items
 
 
 def matrix(held):

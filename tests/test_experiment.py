@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from raycls.errors import DivergedError, RayclsError
-from raycls.experiment import Experiment, Problem
+from raycls.experiments.records import METRICS, load_runs
+from raycls.experiments.run import Experiment, Problem
 from raycls.models.registry import MODELS
-from raycls.models.social_ridge import MAX_USERS
-from raycls.records import METRICS, load_runs
+from raycls.models.social.social_ridge import MAX_USERS
 from raycls.storage import Location
 from tests.tiny import ON_CPU, SOCIAL, TRAINED, communities, dataset, experiment, outcome
 

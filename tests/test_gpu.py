@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from raycls.evaluation.ranking import top_items
 from raycls.models.registry import MODELS, RECIPES
+from raycls.ops.topk import top_items
 from raycls.storage import Location
 from tests.tiny import (
     ON_CPU,

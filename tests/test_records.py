@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from raycls.config import content_hash
 from raycls.errors import RayclsError
-from raycls.records import FORMAT_VERSION, Run, is_finished, load_run, load_runs, run_folder, save_run
+from raycls.experiments.records import FORMAT_VERSION, Run, is_finished, load_run, load_runs, run_folder, save_run
 from raycls.storage import Location
 from tests.tiny import ON_CPU, Interrupted, experiment, outcome, stopping_at
 

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 from raycls.config import content_hash
-from raycls.records import METRICS, CurvePoint, Record, Run
-from raycls.report.significance import holm, paired_test
+from raycls.evaluation.significance import holm, paired_test
+from raycls.experiments.records import METRICS, CurvePoint, Record, Run
 from raycls.report.tables import render
 
 USERS = 60

@@ -14,7 +14,7 @@ from scipy import stats
 
 from raycls.cli import main
 from raycls.errors import RayclsError
-from raycls.records import Run, save_run
+from raycls.experiments.records import Run, save_run
 from raycls.report.plots import benchmark_plots, by_history, history_bins
 from raycls.report.setups import benchmarks
 from raycls.report.tables import render

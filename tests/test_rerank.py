@@ -6,9 +6,9 @@ import torch
 
 from raycls.data.dataset import TrainingData, binary_matrix, friend_matrix
 from raycls.evaluation.metrics import evaluate
-from raycls.evaluation.ranking import top_items
-from raycls.models import social_rerank
-from raycls.models.shortlist import Evidence, make_shortlists
+from raycls.models.rerank import social_rerank
+from raycls.models.rerank.shortlist import Evidence, make_shortlists
+from raycls.ops.topk import top_items
 from tests.tiny import all_scores, awkward_data, fitted, problem
 
 DATA = awkward_data()

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from raycls.experiment import Experiment, Problem
+from raycls.experiments.plan import make_plan
+from raycls.experiments.records import load_run, run_folder
+from raycls.experiments.run import Experiment, Problem
+from raycls.experiments.sweep_file import read_sweep
 from raycls.models.registry import resolve_settings
-from raycls.records import load_run, run_folder
 from raycls.storage import Location
-from raycls.sweeps.file import read_sweep
-from raycls.sweeps.plan import make_plan
 from tests.tiny import ON_CPU
 
 ROOT = Path(__file__).parents[1]

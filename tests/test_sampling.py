@@ -6,7 +6,7 @@ from scipy.stats import chisquare
 from raycls.data.dataset import binary_matrix, row_counts
 from raycls.data.sampling import SHARDS, Sampler, shard_interactions
 from raycls.data.synthetic import power_law
-from raycls.ops.team import Team
+from raycls.ops.process_group import Team
 from tests.tiny import awkward_data, communities, problem
 
 BOTH_WAYS = pytest.mark.parametrize("draws_per_user", [None, 7.5], ids=["edges", "users"])

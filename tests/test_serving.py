@@ -16,11 +16,11 @@ from scipy import stats
 import raycls
 from raycls import RayclsError
 from raycls.cli import main
-from raycls.evaluation import ranking
-from raycls.models import social_ridge
-from raycls.serving import candidates
-from raycls.serving.findings import Gain
-from raycls.serving.recommender import Recommender
+from raycls.experiments import candidates
+from raycls.models.social import social_ridge
+from raycls.ops import topk as ranking
+from raycls.recommender.findings import Gain
+from raycls.recommender.recommender import Recommender
 
 ODD_IDS = ["007", "7", "NA", "null", "9007199254740993", "Björk", "<b>", "a_b%", 'a,"b"', "-5", "'Til Tuesday"]
 

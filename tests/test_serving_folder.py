@@ -16,7 +16,7 @@ SAVED = Path(__file__).parent / "saved_models"
 NEWCOMERS = {"interactions": frame([("new", "a0")]), "friends": frame([("new", "u3"), ("newer", "u1")], "friend")}
 OWN_SCORER = """
 from dataclasses import dataclass
-from raycls.models.popular import Popular
+from raycls.models.baselines.popular import Popular
 from raycls.models.scorers import SameForAll
 
 @dataclass(frozen=True)

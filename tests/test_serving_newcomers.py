@@ -10,7 +10,7 @@ import raycls
 from raycls.data.dataset import TrainingData
 from raycls.models.base import CPU
 from raycls.models.scorers import DotProduct
-from raycls.models.social_ridge import UNFITTED_FRIEND_SCALE, SocialRidgeSettings, fit_ridge
+from raycls.models.social.social_ridge import UNFITTED_FRIEND_SCALE, SocialRidgeSettings, fit_ridge
 
 
 def coin_flips(rng, rows, columns):

@@ -14,9 +14,9 @@ import yaml
 from click.testing import CliRunner
 
 from raycls.cli import main
+from raycls.experiments.plan import make_plan
+from raycls.experiments.sweep_file import Range, Sweep, read_sweep
 from raycls.storage import Location, results_folder
-from raycls.sweeps.file import Range, Sweep, read_sweep
-from raycls.sweeps.plan import make_plan
 from raycls.training.runtime import Runtime
 
 ROOT = Path(__file__).parents[1]

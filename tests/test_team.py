@@ -13,11 +13,11 @@ import torch
 import torch.distributed as dist
 
 from raycls.data.dataset import TrainingData, row_counts
-from raycls.evaluation import ranking
 from raycls.evaluation.metrics import evaluate
+from raycls.experiments.records import load_runs
 from raycls.models.registry import RECIPES
-from raycls.ops.team import Team
-from raycls.records import load_runs
+from raycls.ops import topk as ranking
+from raycls.ops.process_group import Team
 from raycls.storage import Location
 from tests.tiny import ON_CPU, TRAINED, Interrupted, all_scores, awkward_data, experiment, problem, stopping_at
 

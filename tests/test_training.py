@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from raycls.data.dataset import row_counts
 from raycls.data.sampling import shard_interactions
-from raycls.experiment import Problem
+from raycls.experiments.records import CurvePoint, load_runs
+from raycls.experiments.run import Problem
 from raycls.models.registry import RECIPES
-from raycls.records import CurvePoint, load_runs
 from raycls.storage import Location
 from raycls.training import loop
 from raycls.training.batches import make_sampler

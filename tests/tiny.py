@@ -10,10 +10,10 @@ import torch
 from raycls.data.dataset import Dataset, TrainingData, binary_matrix, friend_matrix
 from raycls.data.sampling import shard_interactions
 from raycls.data.synthetic import planted_communities
-from raycls.experiment import Experiment, Problem
+from raycls.experiments.run import Experiment, Problem
 from raycls.models.base import CPU, GradientModel
 from raycls.models.registry import MODELS, resolve_settings
-from raycls.ops.team import Team
+from raycls.ops.process_group import Team
 from raycls.training.batches import make_sampler
 from raycls.training.loop import fit
 from raycls.training.runtime import Runtime

@@ -9,9 +9,9 @@ import torch
 from raycls.data.dataset import TrainingData
 from raycls.data.named import load_named
 from raycls.evaluation.metrics import evaluate
-from raycls.experiment import Experiment, Problem
-from raycls.models.clsrec_ridge import Blend
-from raycls.records import SELECTION_METRIC
+from raycls.experiments.records import SELECTION_METRIC
+from raycls.experiments.run import Experiment, Problem
+from raycls.models.social.clsrec_ridge import Blend
 from raycls.training.loop import fit
 from raycls.training.runtime import Runtime
 

@@ -17,7 +17,7 @@ def check(source: "str | OwnFiles", as_json: bool) -> None:
     """Describe the data, and say whether friends carry signal."""
     from raycls.data.check import check as check_dataset
     from raycls.data.sources import load_dataset
-    from raycls.records import COLD_LIMIT
+    from raycls.experiments.records import COLD_LIMIT
 
     found = check_dataset(load_dataset(source), COLD_LIMIT)
     click.echo(found.model_dump_json() if as_json else found.text())

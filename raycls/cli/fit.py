@@ -33,8 +33,8 @@ def fit(
     """
     from raycls.config import parse_assignments
     from raycls.data.sources import load_dataset
-    from raycls.serving.fitting import fit_dataset, with_low_ratings
-    from raycls.serving.folder import check_destination
+    from raycls.experiments.fitting import fit_dataset, with_low_ratings
+    from raycls.recommender.folder import check_destination
 
     check_destination(out)
     fitted = fit_dataset(load_dataset(source), model, parse_assignments(assignments), split, seed)

@@ -45,10 +45,10 @@ def recommend(
 
     By default for every known user, or with --interactions or --friends for the newcomers in those files.
     """
+    from raycls.experiments.api import load
     from raycls.ops.memory import keep_freed_memory
-    from raycls.serving.api import load
-    from raycls.serving.exclusions import read_exclusions
-    from raycls.serving.output import write_csv, write_file
+    from raycls.recommender.exclusions import read_exclusions
+    from raycls.recommender.output import write_csv, write_file
     from raycls.storage import Location
 
     if out and str(Location.of(out)) in (str(Location.of(path)) for path in (exclude, interactions, friends) if path):

@@ -23,12 +23,12 @@ def sweep(file: Path | None, out: str | None, dry_run: bool) -> None:
 
     Without FILE, runs the sweep behind the main table.
     """
-    from raycls.records import load_runs
+    from raycls.escaping import printable
+    from raycls.experiments.plan import make_plan
+    from raycls.experiments.records import load_runs
+    from raycls.experiments.sweep_file import read_sweep
     from raycls.report.tables import render
-    from raycls.report.text import printable
     from raycls.storage import results_folder
-    from raycls.sweeps.file import read_sweep
-    from raycls.sweeps.plan import make_plan
 
     spec, results = read_sweep(file), results_folder(out)
     plan = make_plan(spec)

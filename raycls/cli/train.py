@@ -40,13 +40,13 @@ def train(
     """
     from raycls.config import parse_assignments
     from raycls.data.sources import load_dataset
-    from raycls.experiment import Experiment, Problem
+    from raycls.experiments.plan import Job, Plan
+    from raycls.experiments.records import is_finished, load_run, run_folder
+    from raycls.experiments.run import Experiment, Problem
+    from raycls.experiments.sweep_file import Resources
     from raycls.models.registry import resolve_settings
-    from raycls.records import is_finished, load_run, run_folder
     from raycls.report.tables import render
     from raycls.storage import results_folder
-    from raycls.sweeps.file import Resources
-    from raycls.sweeps.plan import Job, Plan
     from raycls.training.runtime import Runtime, log_progress
 
     changes = parse_assignments(assignments)

@@ -10,12 +10,12 @@ from raycls.cluster.session import ray_session
 from raycls.cluster.trials import run_trials, scratch_folder
 from raycls.cluster.worker import DRIVER_MARK, Placement
 from raycls.errors import RayclsError
-from raycls.experiment import Experiment
-from raycls.records import is_finished
+from raycls.experiments.plan import Plan
+from raycls.experiments.records import is_finished
+from raycls.experiments.run import Experiment
+from raycls.experiments.search import Search
+from raycls.experiments.sweep_file import Resources
 from raycls.storage import Location, work_folder
-from raycls.sweeps.file import Resources
-from raycls.sweeps.plan import Plan
-from raycls.sweeps.search import Search
 
 logger = logging.getLogger(__name__)
 

@@ -20,8 +20,8 @@ from raycls.cluster.session import Slot
 from raycls.cluster.stream import stream_epochs
 from raycls.cluster.trials import RETRIES
 from raycls.errors import DivergedError, RayclsError
-from raycls.experiment import Experiment
-from raycls.ops.team import Team
+from raycls.experiments.run import Experiment
+from raycls.ops.process_group import Team
 from raycls.storage import Location
 from raycls.training.runtime import Progress, Runtime
 

@@ -59,6 +59,8 @@ class Dataset:
     default_split: str = "random"
     lines: dict[str, np.ndarray] = field(default_factory=dict)
     """Where in their files those rows are. `notes.REASONS` explains the keys."""
+    published_test_rows: int | None = None
+    """For data that was released already split: how many of the last `events` are its test set."""
 
     @classmethod
     def from_ids(

@@ -3,7 +3,7 @@
 import os
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +14,7 @@ import pooch
 from scipy.io import loadmat
 
 from raycls.data.dataset import Dataset
+from raycls.data.pickled import read_pickled_pairs
 from raycls.data.synthetic import planted_communities
 from raycls.errors import RayclsError, unknown
 
@@ -53,6 +54,40 @@ CIAO_TRUST = _ciao_file(
 CIAO_PUBLISHED_TRUST = _ciao_file(
     "trust.mat", _SOCIALLGN, "97c8617b015a29e8a2d53dadec1279b575551c0a0949951e84affc0e598e7a1a"
 )
+
+_FIXED_SPLIT_HASHES = {
+    "douban-book": (
+        "c4701fcfb90dda2cfae75c77538876851cae0fea2fa8da3d8633305596922fd7",
+        "4056828d497af65a136dbfe6649b598b7eb244c9c20af4e109f90d9aade114ce",
+        "60a79fb08517af072f1fd98d9a6f15c1d8662ee15fb85ee86ff90437ed18043f",
+    ),
+    "yelp": (
+        "cf55abb8a45b2d84c47f0196fbde815f6d3e47adab48b2d28fe91ec86a9b491a",
+        "0ae9386b181e3e7f4889aba6ef6af8a0808dc962a576ae960c592820ebfe6da4",
+        "5530276500bfea6f232a6d63c0c4d2cf013233ae2a7820699fc5e6e3a8db2930",
+    ),
+    "epinions": (
+        "9926f71994a4e2be59c13ec3befd9a29ff132b43a959b17a79da9ef9678ba1ff",
+        "d10c79c56d56c7790dc17133245c4c14ed1cd5b96dab018c83aa5436fda1d953",
+        "ca14fe504e9fc9f32d9b3ceb130c7d265f4fb1d366346698ccd7d8aecb459d17",
+    ),
+    "dianping": (
+        "3a9b2189cd091ebf8b0fd00aeb21e60921e070882dcb2b8c9b0da8016d430045",
+        "130b5a711a6c84153697d1ab68fead1ce11f01e1a480b899fb3ac5b0ecf38cc1",
+        "c31d3ed6aafc955601ae346ab9440623509cdd6710a63c36054dce4a23fbe25a",
+    ),
+}
+_GBSR = "KDD24-GBSR/881d712313f6b5536dfdb67554675b060f68a618/datasets"
+_VGCL = "SIGIR23-VGCL/aaefcec14a9955e2a01c19e089f769d2ee61c02f/datasets/dianping_data"
+_HGSR = "HGSR/b1f870e80d892d930fc4a3ea0b8f1635c2300055/data/dianping_data"
+
+
+def fixed_split_files(name: str) -> list[RawFile]:
+    """Return the training, test and friends files of a data set that was released already split."""
+    folders = (_VGCL, _VGCL, _HGSR) if name == "dianping" else (f"{_GBSR}/{name.replace('-', '_')}",) * 3
+    files = zip(("traindata.npy", "testdata.npy", "user_users_d.npy"), _FIXED_SPLIT_HASHES[name], folders, strict=True)
+    prefix = "https://raw.githubusercontent.com/yimutianyang"
+    return [RawFile(name, file, sha256, f"{prefix}/{folder}/{file}") for file, sha256, folder in files]
 
 
 def data_folder() -> Path:
@@ -102,11 +137,19 @@ def _ciao(name: str, trust: RawFile) -> Dataset:
     return Dataset.from_ids(name, interactions, friends, default_split="published")
 
 
+def _fixed_split(name: str) -> Dataset:
+    train, test, links = (read_pickled_pairs(fetch(file)) for file in fixed_split_files(name))
+    interactions = pd.DataFrame(np.concatenate([train, test]), columns=["user", "item"])
+    dataset = Dataset.from_ids(name, interactions, pd.DataFrame(links, columns=["user", "friend"]))
+    return replace(dataset, default_split="published", published_test_rows=len(test))
+
+
 NAMED: dict[str, Callable[[], Dataset]] = {
     "demo": planted_communities,
     "lastfm": _lastfm,
     "ciao": partial(_ciao, "ciao", CIAO_TRUST),
     "ciao-published": partial(_ciao, "ciao-published", CIAO_PUBLISHED_TRUST),
+    **{name: partial(_fixed_split, name) for name in _FIXED_SPLIT_HASHES},
 }
 
 

@@ -96,7 +96,10 @@ def _with_random_validation(
 
 def _published(dataset: Dataset, rng: np.random.Generator) -> Matrices:
     """The papers' split of the raw rows. A repeated pair can land on both sides, and the run's seed plays no part."""
-    train, test = hold_out_at_random(dataset.events, TEST_SHARE, np.random.RandomState(PUBLISHED_SEED))
+    if held := dataset.published_test_rows:
+        train, test = dataset.events[:-held], dataset.events[-held:]
+    else:
+        train, test = hold_out_at_random(dataset.events, TEST_SHARE, np.random.RandomState(PUBLISHED_SEED))
     distinct = train.drop_duplicates(["user_row", "item_row"])
     return _with_random_validation(dataset, distinct, dataset.matrix(test), np.random.default_rng(PUBLISHED_SEED))
 

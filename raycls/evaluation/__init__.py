@@ -1,1 +1,1 @@
-"""Ranking and metrics, over scorers."""
+"""Metrics and significance, over lists."""

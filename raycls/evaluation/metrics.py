@@ -5,11 +5,11 @@ import pandas as pd
 from scipy import sparse
 
 from raycls.data.dataset import TrainingData, row_counts
-from raycls.evaluation.ranking import top_items, user_blocks
+from raycls.experiments.records import CUTOFFS, USER_COLUMNS
 from raycls.models.scorers import Scorer
 from raycls.ops.memory import releasing_memory
-from raycls.ops.team import Team
-from raycls.records import CUTOFFS, USER_COLUMNS
+from raycls.ops.process_group import Team
+from raycls.ops.topk import top_items, user_blocks
 
 ALONE = Team()
 

@@ -10,15 +10,15 @@ import yaml
 from raycls.config import Settings
 from raycls.errors import RayclsError, unknown
 from raycls.models.base import ClosedFormModel, GradientModel, Model
-from raycls.models.bpr import BPR
-from raycls.models.clsrec import CLSRec
-from raycls.models.clsrec_ridge import CLSRecRidge
-from raycls.models.diffnet import DiffNet
-from raycls.models.lightgcn import LightGCN
-from raycls.models.popular import Popular
-from raycls.models.social_rerank import SocialRerank
-from raycls.models.social_ridge import SocialRidge
-from raycls.models.sociallgn import SocialLGN
+from raycls.models.baselines.bpr import BPR
+from raycls.models.baselines.diffnet import DiffNet
+from raycls.models.baselines.lightgcn import LightGCN
+from raycls.models.baselines.popular import Popular
+from raycls.models.baselines.sociallgn import SocialLGN
+from raycls.models.rerank.social_rerank import SocialRerank
+from raycls.models.social.clsrec import CLSRec
+from raycls.models.social.clsrec_ridge import CLSRecRidge
+from raycls.models.social.social_ridge import SocialRidge
 
 MODELS: dict[str, type[Model]] = {
     "popular": Popular,

@@ -3,24 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 from torch.nn import functional as F
 
+from raycls.ops.degrees import inverse_power, normalise
 
-def inverse_power(values: np.ndarray, exponent: float) -> np.ndarray:
-    """values^-exponent, with 0 where the value is 0."""
-    values = np.asarray(values, np.float32)
-    return np.power(values, -exponent, out=np.zeros_like(values), where=values > 0)
-
-
-def normalise(matrix: sparse.csr_array, rows: float = 0.5, columns: float = 0.5) -> sparse.csr_array:
-    """D_rows^-rows · matrix · D_columns^-columns, with the entries in the same order."""
-    by_row = np.repeat(inverse_power(matrix.sum(axis=1), rows), np.diff(matrix.indptr))
-    by_column = inverse_power(matrix.sum(axis=0), columns)[matrix.indices]
-    return sparse.csr_array((matrix.data * by_row * by_column, matrix.indices, matrix.indptr), shape=matrix.shape)
+__all__ = ["Csr", "Operator", "inverse_power", "normalise"]
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from math import isnan, nan
 
 import pandas as pd
 
-from raycls.records import METRICS, user_groups
+from raycls.evaluation.significance import PairedTest, holm, paired_test
+from raycls.experiments.records import METRICS, user_groups
 from raycls.report.setups import Benchmark, Setup, grouped
-from raycls.report.significance import PairedTest, holm, paired_test
 
 GROUPS = ("all", "cold")
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from math import isnan
 
-from raycls.records import CUTOFFS, METRICS, SELECTION_METRIC, user_groups
+from raycls.evaluation.significance import LEVEL
+from raycls.experiments.records import CUTOFFS, METRICS, SELECTION_METRIC, user_groups
 from raycls.report.comparison import GROUPS, Comparison, Score, relative_gain
 from raycls.report.page import Block, Cell, Table
 from raycls.report.published import Figures
 from raycls.report.setups import Setup
-from raycls.report.significance import LEVEL
 
 MISSING = "n/a"
 DIGITS = 4

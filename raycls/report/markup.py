@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Sequence
 
+from raycls.escaping import printable
 from raycls.report.page import Section, Table
-from raycls.report.text import printable
 
 MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is inert
 LATEX_ESCAPES = str.maketrans(

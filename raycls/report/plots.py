@@ -13,11 +13,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from raycls.errors import unknown
-from raycls.records import SELECTION_METRIC, Run, user_groups
+from raycls.escaping import printable
+from raycls.experiments.records import SELECTION_METRIC, Run, user_groups
 from raycls.report.layout import metric_title
 from raycls.report.page import Plot
 from raycls.report.setups import MODEL_ORDER, Benchmark, Setup, grouped
-from raycls.report.text import printable
 
 METRIC = metric_title(SELECTION_METRIC)
 THRESHOLDS = ("behaviour_threshold", "social_threshold")

@@ -3,7 +3,7 @@
 import csv
 from importlib.resources import files
 
-from raycls.records import METRICS
+from raycls.experiments.records import METRICS
 from raycls.report.setups import Benchmark
 
 PAPER_NAMES = {"lastfm": "lastfm", "ciao": "ciao", "ciao-published": "ciao"}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from raycls.records import Record, Run
+from raycls.experiments.records import Record, Run
 
 BASELINES = ("popular", "bpr", "diffnet", "lightgcn", "sociallgn")
 MODEL_ORDER = (*BASELINES, "clsrec", "social-ridge", "clsrec-ridge", "social-rerank")

@@ -5,10 +5,10 @@ import io
 from collections.abc import Iterator
 from math import isnan
 
-from raycls.records import METRICS
+from raycls.escaping import printable
+from raycls.experiments.records import METRICS
 from raycls.report.comparison import GROUPS, Comparison
 from raycls.report.published import published_figures
-from raycls.report.text import printable
 
 COLUMNS = (
     *("dataset", "split", "model", "variant", "group", "metric", "mean", "sd", "seeds", "users", "cold_limit"),

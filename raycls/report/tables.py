@@ -1,7 +1,7 @@
 """From stored runs to a finished report, in any format."""
 
 from raycls.errors import RayclsError, unknown
-from raycls.records import COLD_LIMIT, Run
+from raycls.experiments.records import COLD_LIMIT, Run
 from raycls.report.comparison import compare
 from raycls.report.layout import legend, result_blocks
 from raycls.report.markup import latex_page, markdown_page

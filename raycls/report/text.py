@@ -6,14 +6,10 @@ from collections.abc import Sequence
 import click
 from rich.cells import cell_len
 
+from raycls.escaping import printable
 from raycls.report.page import Cell, Section, Table
 
 WIDTH = 120
-
-
-def printable(text: str) -> str:
-    """Spell out line breaks and control characters, which would otherwise act on the terminal or break a row."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def text_table(table: Table, styled: bool = False) -> str:

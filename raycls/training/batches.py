@@ -13,8 +13,8 @@ from torch import Tensor
 from raycls.data.dataset import row_counts
 from raycls.data.sampling import SHARDS, Sampler
 from raycls.models.base import GradientModel, GradientSettings
+from raycls.ops.process_group import Team
 from raycls.ops.sparse import inverse_power
-from raycls.ops.team import Team
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from raycls.records import CurvePoint
+from raycls.experiments.records import CurvePoint
 from raycls.storage import Location
 
 logger = logging.getLogger(__name__)

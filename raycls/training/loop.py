@@ -14,10 +14,10 @@ from raycls.data.dataset import TrainingData, row_counts
 from raycls.data.sampling import SHARDS, shard_interactions
 from raycls.errors import DivergedError
 from raycls.evaluation.metrics import evaluate
+from raycls.experiments.records import SELECTION_METRIC, CurvePoint
 from raycls.models.base import ClosedFormModel, Context, GradientModel, GradientSettings, Model
 from raycls.models.scorers import Scorer
 from raycls.ops.memory import keep_freed_memory
-from raycls.records import SELECTION_METRIC, CurvePoint
 from raycls.training.batches import make_sampler
 from raycls.training.checkpoints import History, phase_file, read_checkpoint, write_checkpoint
 from raycls.training.runtime import Progress, Runtime

@@ -8,8 +8,8 @@ import pyarrow as pa
 import torch
 
 from raycls.data.sampling import Sampler
-from raycls.ops.team import Team
-from raycls.records import CurvePoint
+from raycls.experiments.records import CurvePoint
+from raycls.ops.process_group import Team
 from raycls.storage import Location
 
 logger = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from raycls.data.dataset import TrainingData
 from raycls.models.base import Context, Embeddings, GradientModel, GradientSettings
 from raycls.models.scorers import Scorer
 from raycls.ops.losses import log_sum_exp_dots
-from raycls.ops.team import Dealt, Team
+from raycls.ops.process_group import Dealt, Team
 from raycls.training.batches import Batch, Batcher
 
 TABLES = ("user_table", "item_table")

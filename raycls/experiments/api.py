@@ -8,10 +8,10 @@ from raycls.data.check import check as check_dataset
 from raycls.data.files import Source, own_dataset
 from raycls.data.layout import Layout
 from raycls.data.tables import Place
-from raycls.records import COLD_LIMIT
-from raycls.serving.fitting import fit_dataset, with_low_ratings
-from raycls.serving.folder import load_model
-from raycls.serving.recommender import Recommender
+from raycls.experiments.fitting import fit_dataset, with_low_ratings
+from raycls.experiments.records import COLD_LIMIT
+from raycls.recommender.folder import load_model
+from raycls.recommender.recommender import Recommender
 
 
 def check(interactions: Source, friends: Source | None = None, **layout: Any) -> Check:

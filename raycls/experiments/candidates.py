@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from raycls.errors import RayclsError
-from raycls.experiment import Experiment, Problem
-from raycls.models.social_ridge import MAX_USERS
-from raycls.serving.findings import Candidate
+from raycls.experiments.run import Experiment, Problem
+from raycls.models.social.social_ridge import MAX_USERS
+from raycls.recommender.findings import Candidate
 from raycls.training.runtime import Runtime
 
 log = logging.getLogger(__name__)

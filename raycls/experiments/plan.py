@@ -7,12 +7,12 @@ from typing import Any
 
 from raycls.data.sources import load_dataset
 from raycls.errors import RayclsError, unknown
-from raycls.experiment import Experiment, Problem
+from raycls.experiments.records import is_finished
+from raycls.experiments.run import Experiment, Problem
+from raycls.experiments.search import Search
+from raycls.experiments.sweep_file import ModelEntry, Sweep
 from raycls.models.registry import resolve_settings
-from raycls.records import is_finished
 from raycls.storage import Location
-from raycls.sweeps.file import ModelEntry, Sweep
-from raycls.sweeps.search import Search
 
 MAX_RUNS = 10_000
 

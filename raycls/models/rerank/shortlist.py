@@ -10,7 +10,7 @@ from torch import Tensor
 
 from raycls.data.dataset import TrainingData, row_counts
 from raycls.models.base import CPU
-from raycls.models.social_ridge import RidgeScorer
+from raycls.models.social.social_ridge import RidgeScorer
 from raycls.ops.sparse import Csr, normalise
 from raycls.ops.spectrum import top_singular_vectors
 

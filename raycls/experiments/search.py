@@ -11,11 +11,11 @@ from pydantic import BaseModel
 
 from raycls.config import content_hash
 from raycls.errors import RayclsError
-from raycls.experiment import Experiment, Problem
+from raycls.experiments.records import FORMAT_VERSION
+from raycls.experiments.run import Experiment, Problem
+from raycls.experiments.sweep_file import ModelEntry, Range
 from raycls.models.registry import resolve_settings
-from raycls.records import FORMAT_VERSION
 from raycls.storage import Location
-from raycls.sweeps.file import ModelEntry, Range
 
 
 class Trial(BaseModel):

@@ -19,9 +19,9 @@ from raycls.data.sampling import SHARDS
 from raycls.data.splits import Split, make_split
 from raycls.errors import RayclsError, unknown
 from raycls.evaluation.metrics import evaluate
+from raycls.experiments.records import METRICS, Record, Run, save_run, user_groups
 from raycls.models.base import GradientSettings, Model
 from raycls.models.registry import find_model, resolve_settings
-from raycls.records import METRICS, Record, Run, save_run, user_groups
 from raycls.storage import Location, work_folder
 from raycls.training.checkpoints import History, discard_checkpoints
 from raycls.training.loop import fit, select

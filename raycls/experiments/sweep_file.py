@@ -107,7 +107,7 @@ class Sweep(Resources):
 
 def read_sweep(path: Path | None) -> Sweep:
     """The sweep in a file, or by default the one behind the main table."""
-    source = path or files("raycls.sweeps") / "paper.yaml"
+    source = path or files("raycls.experiments") / "paper.yaml"
     try:
         content = yaml.load(source.read_bytes(), _NoRepeatedKeys)
     except (yaml.YAMLError, ValueError) as error:  # the second for a date such as 2024-13-01

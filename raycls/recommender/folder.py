@@ -23,8 +23,8 @@ from raycls.data.ids import IdMap, as_text
 from raycls.data.tables import Place
 from raycls.errors import RayclsError
 from raycls.models.scorers import Scorer
-from raycls.serving.audience import Audience, training_summary
-from raycls.serving.findings import Findings
+from raycls.recommender.findings import Findings
+from raycls.recommender.profiles import Audience, training_summary
 from raycls.storage import Location, from_parquet, to_parquet
 
 FORMAT_VERSION = 1

@@ -15,13 +15,13 @@ from raycls.data.layout import Layout
 from raycls.data.splits import Split
 from raycls.errors import RayclsError
 from raycls.evaluation.metrics import list_metrics
-from raycls.evaluation.ranking import user_blocks
-from raycls.experiment import Experiment, Problem
-from raycls.records import CUTOFFS
-from raycls.serving.audience import Audience
-from raycls.serving.candidates import Search, Trial, validate
-from raycls.serving.findings import Findings, Gain
-from raycls.serving.recommender import Recommender
+from raycls.experiments.candidates import Search, Trial, validate
+from raycls.experiments.records import CUTOFFS
+from raycls.experiments.run import Experiment, Problem
+from raycls.ops.topk import user_blocks
+from raycls.recommender.findings import Findings, Gain
+from raycls.recommender.profiles import Audience
+from raycls.recommender.recommender import Recommender
 from raycls.training.loop import fit
 from raycls.training.runtime import Progress, Runtime
 

@@ -7,9 +7,9 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional as F
 
-from raycls.models.clsrec import CLSRec, CLSRecSettings
 from raycls.models.scorers import DotProduct, Scorer
-from raycls.models.social_ridge import RidgeScorer, SocialRidge, SocialRidgeSettings, fit_ridge
+from raycls.models.social.clsrec import CLSRec, CLSRecSettings
+from raycls.models.social.social_ridge import RidgeScorer, SocialRidge, SocialRidgeSettings, fit_ridge
 
 
 class BlendSettings(CLSRecSettings, SocialRidgeSettings):

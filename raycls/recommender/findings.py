@@ -6,9 +6,9 @@ from typing import Any, Self
 import pandas as pd
 from pydantic import BaseModel
 
-from raycls.records import COLD_LIMIT, SELECTION_METRIC, user_groups
-from raycls.report.significance import paired_test
-from raycls.report.text import printable
+from raycls.escaping import printable
+from raycls.evaluation.significance import paired_test
+from raycls.experiments.records import COLD_LIMIT, SELECTION_METRIC, user_groups
 
 
 class Candidate(BaseModel):

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raycls.errors import RayclsError
-from raycls.report.text import printable
-from raycls.serving.recommender import SCHEMA
+from raycls.escaping import printable
+from raycls.recommender.recommender import SCHEMA
 from raycls.storage import Location
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from raycls.data.dataset import TrainingData, row_counts
 from raycls.models.base import Embeddings, GraphModel
-from raycls.models.lightgcn import LightGCN, LightGCNSettings
+from raycls.models.baselines.lightgcn import LightGCN, LightGCNSettings
 from raycls.ops.graph import power_mean
 from raycls.ops.losses import info_nce
 from raycls.ops.sparse import Operator, normalise

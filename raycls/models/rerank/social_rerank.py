@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from raycls.data.dataset import TrainingData, binary_matrix, row_counts
 from raycls.models.base import CPU, ClosedFormModel
+from raycls.models.rerank.shortlist import Shortlists, make_shortlists
 from raycls.models.scorers import Scorer
-from raycls.models.shortlist import Shortlists, make_shortlists
-from raycls.models.social_ridge import RidgeScorer, SocialRidge, SocialRidgeSettings, fit_ridge
+from raycls.models.social.social_ridge import RidgeScorer, SocialRidge, SocialRidgeSettings, fit_ridge
 
 PARTS = 10
 """A fold hides one part of the pairs. A small part leaves signals that are like those of the whole."""

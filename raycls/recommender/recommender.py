@@ -16,12 +16,12 @@ from raycls.data.files import Source
 from raycls.data.layout import Layout
 from raycls.data.tables import Place, frame_table
 from raycls.errors import RayclsError
-from raycls.evaluation.ranking import top_items, user_blocks
 from raycls.models.scorers import TIE_BREAK, SameForAll, Scorer
 from raycls.ops.memory import releasing_memory
-from raycls.serving.audience import Audience, note_unknown
-from raycls.serving.findings import Findings
-from raycls.serving.folder import save_model
+from raycls.ops.topk import top_items, user_blocks
+from raycls.recommender.findings import Findings
+from raycls.recommender.folder import save_model
+from raycls.recommender.profiles import Audience, note_unknown
 
 SCHEMA = pa.schema(
     {"user": pa.string(), "rank": pa.int64(), "item": pa.string(), "score": pa.float32(), "source": pa.string()}

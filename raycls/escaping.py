@@ -1,0 +1,17 @@
+"""Users' text, made safe for a terminal or a spreadsheet."""
+
+import re
+
+_FORMULA = re.compile(r"(?![+-][0-9]+\Z)'*\s*[=+\-@]")
+"""What a spreadsheet would run. Leading apostrophes match too, so that two ids are never marked into one."""
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks and control characters, which would otherwise act on the terminal or break a row."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def spreadsheet_text(text: str) -> str:
+    """Return the text as a CSV cell that no spreadsheet runs as a formula."""
+    return "'" * bool(_FORMULA.match(text)) + (printable(text) if _CONTROL.search(text) else text)

@@ -1,0 +1,1 @@
+"""The models that a new one is compared with."""

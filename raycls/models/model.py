@@ -1,0 +1,67 @@
+"""What every model provides. Nothing here needs torch, so a model without it starts in a fraction of the time."""
+
+from abc import ABC
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from raycls.config import Settings
+from raycls.data.dataset import TrainingData
+from raycls.models.retrieval import Retriever
+from raycls.ops.blocks import BlockMap, map_here
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Context:
+    """Where a model is built."""
+
+    seed: int = 0
+    device_name: str = "cpu"
+    """A torch device, or `auto` for a GPU if there is one."""
+    columns: range | None = None
+    """The embedding columns that this worker holds. None is all of them."""
+    block_map: BlockMap = map_here
+    """Runs work over blocks of users, here or on Ray."""
+    on_progress: Callable[[float], None] = lambda share: None
+    """A long `fit` reports the share of its work that is done."""
+
+    @cached_property
+    def device(self) -> "torch.device":
+        import torch
+
+        if self.device_name == "auto":
+            return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device(self.device_name)
+
+
+class Model(ABC):
+    """The base of all models. Give a subclass its settings by annotating `settings`."""
+
+    settings: Settings
+    """Their declared defaults are the `paper` recipe."""
+    tuned: ClassVar[dict[str, Any]] = {}
+    """What the `tuned` recipe changes, on any data."""
+    social: ClassVar[bool] = False
+    """Whether the model uses friends. In an evaluated run, any other model is given none."""
+    needs_friends: ClassVar[bool] = True
+    """Whether a social model refuses data without friends."""
+    baseline: ClassVar[bool] = False
+    """Whether tables test other models against this one. A subclass does not inherit it."""
+    method: ClassVar[int] = 1
+    """The version of the model. Raise it when a built-in model's numbers or declared defaults change."""
+
+    def __init__(self, data: TrainingData, settings: Settings, context: Context) -> None:
+        super().__init__()
+        self.data, self.settings, self.context = data, settings, context
+
+    @classmethod  # noqa: B027
+    def check_size(cls, data: TrainingData, settings: Any) -> None:
+        """Raise a `RayclsError` if the data and the settings together are too large for this model."""
+
+    def fit(self) -> Retriever:
+        """Fit the model in one call. Gradient models leave this to the trainer."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Social rerank: candidates, signals and a ranker."""

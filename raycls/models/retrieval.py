@@ -1,0 +1,98 @@
+"""What a fitted model is asked, and what it answers. Nothing here needs torch."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass(frozen=True)
+class Query:
+    """A batch of people, each with the items and friends that they have now."""
+
+    rows: np.ndarray
+    """Each person's user row in training, or -1 for a newcomer."""
+    is_trained: np.ndarray
+    """Whether training saw an item of theirs."""
+    items: sparse.csr_array
+    """Binary [people, items], with sorted indices."""
+    friends: sparse.csr_array
+    """Binary [people, training users]. It has only friends who had items in training."""
+    blocked: sparse.csr_array
+    """Binary [people, items]: what each person may not be given, which is usually all that they have seen."""
+    excluded: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The sorted rows of the items that nobody may be given."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, people: np.ndarray) -> Self:
+        """Return the query of the people at these ascending positions."""
+        if len(people) == len(self):
+            return self
+        parts = (self.rows, self.is_trained, self.items, self.friends, self.blocked)
+        rows, is_trained, items, friends, blocked = (part[people] for part in parts)
+        return type(self)(rows, is_trained, items, friends, blocked, self.excluded)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Scored pairs of a person and an item, as three arrays of one length. No pair occurs twice."""
+
+    people: np.ndarray
+    """Positions in the query."""
+    items: np.ndarray
+    scores: np.ndarray
+    """Finite float32 numbers. They order one person's items, and mean nothing between people."""
+
+    def take(self, entries: np.ndarray) -> Self:
+        """Return the entries that an index or a mask names."""
+        return type(self)(self.people[entries], self.items[entries], self.scores[entries])
+
+
+@dataclass(frozen=True)
+class Retriever(ABC):
+    """A fitted model. A subclass is a frozen dataclass of arrays, or of other such dataclasses, so it can be saved.
+
+    A person's answer must not depend on who else is in the query, and its cost must not grow with the number of users.
+    `recommender.ranking` masks, breaks ties and fills short lists, so no model has to.
+    """
+
+    is_personal: ClassVar[bool] = True
+    """Whether the answers make anything of a person's items and friends."""
+
+    @abstractmethod
+    def retrieve(self, query: Query, k: int) -> Scored:
+        """Return each person's best items in any order: at least `k` that they may be given, as far as there are any.
+
+        Args:
+            query: The people.
+            k: The length of the lists that will be made. It must not change the order of the items.
+        """
+
+    @abstractmethod
+    def score(self, query: Query, people: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Return the score of each given pair, on the scale of `retrieve`.
+
+        Args:
+            query: The people.
+            people: Ascending positions in the query.
+            items: An item row for each entry of `people`.
+        """
+
+    def resembling(self, query: Query, people: np.ndarray, items: np.ndarray, count: int) -> np.ndarray:
+        """Return [pairs, count] rows of each person's own items that the paired item resembles, padded with -1.
+
+        They are shown as reasons, so a model names only those that speak for the item in its scores, strongest first.
+        """
+        return np.full((len(items), count), -1)
+
+    def similar_items(self, items: np.ndarray, k: int) -> Scored | None:
+        """Return at least `k` other items that are like each of `items`, or None if the model has no view of it."""
+        return None
+
+    def similar_users(self, query: Query, k: int) -> Scored | None:
+        """Return at least `k` training users who are like each person, in place of items, or None as above."""
+        return None

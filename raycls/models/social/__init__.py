@@ -1,0 +1,1 @@
+"""CLSRec, social ridge and their blend."""

@@ -1,1 +1,0 @@
-"""From a data set to a saved model, and from that to lists under the user's own ids."""
