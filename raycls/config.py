@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -11,6 +12,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from raycls.errors import RayclsError, unknown
 
 VERSION = "0.3.0"
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring = 2, 80
 
 
 class Settings(BaseModel):
@@ -32,7 +35,7 @@ class Settings(BaseModel):
             problem = error.errors()[0]
             place = ".".join(map(str, problem["loc"]))
             reason = problem["msg"].removeprefix("Value error, ")
-            shown = "" if problem["type"] == "missing" else f" (got {problem['input']!r})"
+            shown = "" if problem["type"] == "missing" else f" (got {_SHORT.repr(problem['input'])})"
             raise RayclsError(f"Bad {kind} {place!r}: {reason}{shown}." if place else f"{reason}.") from None
 
 

@@ -1,18 +1,23 @@
 """Files at a local path or a URI, written so that a reader never sees half of one."""
 
+import fcntl
 import os
+import shutil
 import uuid
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from tempfile import TemporaryFile
+from typing import BinaryIO, Self
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyarrow import fs
 
 from raycls.errors import RayclsError
+
+Place = str | os.PathLike[str]
+_STAGED = ".partial-"
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Location:
     scheme: str = ""
 
     @classmethod
-    def of(cls, place: str | os.PathLike[str]) -> Self:
+    def of(cls, place: Place) -> Self:
         text = os.fspath(place)
         if "://" not in text:
             return cls(fs.LocalFileSystem(), Path(text).expanduser().resolve().as_posix())
@@ -56,45 +61,54 @@ class Location:
     def exists(self) -> bool:
         return self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound
 
+    def is_folder(self) -> bool:
+        return self.filesystem.get_file_info(self.path).type == fs.FileType.Directory
+
     def children(self) -> list[Self]:
         """What the folder holds, by name, without hidden entries. A missing folder holds nothing."""
         entries = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
         return [self / name for name in sorted(entry.base_name for entry in entries) if not name.startswith(".")]
 
+    def open(self) -> pa.NativeFile:
+        return self.filesystem.open_input_file(self.path)
+
     def read(self) -> bytes:
-        with self.filesystem.open_input_file(self.path) as file:
+        with self.open() as file:
             return file.read()
 
     def write(self, content: bytes) -> None:
         """Replace this file, or leave it as it was."""
+        with self.writing() as file:
+            file.write(content)
+
+    @contextmanager
+    def writing(self) -> Iterator[BinaryIO]:
+        """Give a stream that replaces this file if the block ends well. The file keeps its permissions."""
         self.filesystem.create_dir(self.parent.path)
-        if not self.is_local:  # an object store shows an upload only once it is whole
-            with self.filesystem.open_output_stream(self.path, compression=None) as upload:
-                upload.write(content)
+        if not self.is_local:  # an object store shows an upload once it is closed, even one that broke off
+            with TemporaryFile() as whole:
+                yield whole
+                whole.seek(0)
+                with self.filesystem.open_output_stream(self.path, compression=None) as upload:
+                    shutil.copyfileobj(whole, upload)
             return
-        staged = self._staging()
-        try:
-            with Path(staged.path).open("wb") as file:
-                file.write(content)
+        with self._staging() as staged:
+            with staged.open("wb") as file:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(self.path, staged)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
-            Path(staged.path).replace(self.path)
-        except OSError as error:  # a full disk names no file, and other faults would name the staged one
-            raise OSError(error.errno, error.strerror, self.path) from None
-        finally:
-            staged.delete()
+            staged.replace(self.path)
 
     def write_folder(self, files: Mapping[str, bytes]) -> None:
         """Create this folder whole. Object stores cannot rename, so there the last file marks it complete."""
-        staged = self._staging() if self.is_local else self
-        try:
+        self.filesystem.create_dir(self.parent.path)
+        with self._staging() if self.is_local else nullcontext() as staged:
             for name, content in files.items():
-                (staged / name).write(content)
-            if self.is_local:
-                Path(staged.path).rename(self.path)
-        finally:
-            if self.is_local:
-                staged.delete()
+                ((Location.of(staged) if staged else self) / name).write(content)
+            if staged:
+                staged.rename(self.path)
 
     def check_writable(self) -> None:
         """Find out now, rather than after the training."""
@@ -107,11 +121,28 @@ class Location:
 
     def delete(self) -> None:
         with suppress(FileNotFoundError):
-            is_folder = self.filesystem.get_file_info(self.path).type == fs.FileType.Directory
-            (self.filesystem.delete_dir if is_folder else self.filesystem.delete_file)(self.path)
+            (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
 
-    def _staging(self) -> Self:
-        return self.parent / f".partial-{uuid.uuid4().hex}"
+    @contextmanager
+    def _staging(self) -> Iterator[Path]:
+        """Give a hidden name beside this one. First clear what killed writers left, unless another is at work."""
+        staged, folder = self.parent / f"{_STAGED}{uuid.uuid4().hex}", os.open(self.parent.path or "/", os.O_RDONLY)
+        try:
+            # Each writer holds a shared lock on the folder, which ends with its process. Not every disk has locks.
+            with suppress(OSError):
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                for left in Path(self.parent.path).glob(_STAGED + "[0-9a-f]" * 32):
+                    (self.parent / left.name).delete()
+            with suppress(OSError):
+                fcntl.flock(folder, fcntl.LOCK_SH)
+            yield Path(staged.path)
+        except OSError as error:  # a full disk names no file, and other faults would name the staged one
+            if error.errno and (error.filename is None or _STAGED in str(error.filename)):
+                raise OSError(error.errno, error.strerror, self.path) from None
+            raise
+        finally:
+            staged.delete()
+            os.close(folder)
 
 
 def results_folder(place: str | None) -> Location:
@@ -130,10 +161,14 @@ def work_folder(results: Location) -> Location:
 
 
 def to_parquet(table: pa.Table) -> bytes:
+    import pyarrow.parquet as pq
+
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
     return sink.getvalue().to_pybytes()
 
 
 def from_parquet(content: bytes) -> pa.Table:
+    import pyarrow.parquet as pq
+
     return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(use_threads=False)

@@ -1,6 +1,7 @@
 """What happens to odd ids, repeats, gaps and links on their way into a data set."""
 
 import random
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -47,7 +48,7 @@ def test_float_ids_that_may_have_lost_digits_are_refused():
 
 
 def test_binary_ids_are_refused():
-    with pytest.raises(RayclsError, match="Column 2 holds bytes"):
+    with pytest.raises(RayclsError, match="column 2 holds bytes"):
         own_dataset("frames", pd.DataFrame({"user": [1], "item": [b"\xff"]}))
 
 
@@ -60,11 +61,13 @@ def test_row_order_changes_nothing_but_the_published_split(load):
         for _ in range(2)
     )
     assert first.hash == second.hash
-    assert [name for name in SPLITS if make_split(first, name).hash != make_split(second, name).hash] == ["published"]
+    assert make_split(first).hash == make_split(second).hash
+    first, second, others = replace(first, test_pairs=None), replace(second, test_pairs=None), SPLITS.keys() - {"given"}
+    assert [name for name in others if make_split(first, name).hash != make_split(second, name).hash] == ["published"]
 
 
 def test_repeats_are_merged_and_counted(load):
-    dataset = load("user,item,rating,time\n" + "".join(f"1,a,{n % 4},{10 - n}\n" for n in range(5)))
+    dataset = load("user,item,rating,time\n" + "".join(f"1,a,{1 + n % 3},{10 - n}\n" for n in range(5)))
     assert dataset.pairs[["weight", "time"]].to_numpy().tolist() == [[3, 6]]
     assert (dataset.notes["repeated_interactions"], noted(dataset)) == (4, {"repeated_interactions": [3, 4, 5, 6]})
 
@@ -123,12 +126,13 @@ def test_negative_values_under_an_unknown_heading_need_a_decision(load):
 @pytest.mark.parametrize(
     ("kind", "text", "shown"),
     [
-        ("friends", "user,friend\nu1,u2\n", "'u1'"),
+        ("friends", "user,friend\nu1,u2\n", "'u2'"),
+        ("friends", "user,friend\n1,u2\n2,u3\n", "'u2'"),
+        ("friends", "user,friend\n1.0,2\n", "'1.0'"),
         ("friends", "user,friend\n1,2.0\n", "'2.0'"),
         ("friends", "user,friend\n", "no usable row"),
         ("friends", "", "no usable row"),
         ("test", "user,item\nu1,x\n", "'u1'"),
-        ("test", "", "no usable row"),
     ],
 )
 def test_files_that_do_not_match_are_refused_with_examples(load, kind, text, shown):

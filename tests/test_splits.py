@@ -47,7 +47,7 @@ def test_random_shares(timed, first_seen):
 
 @pytest.mark.parametrize("name", SPLITS)
 def test_the_seed_decides_where_chance_plays_a_part(timed, name):
-    dataset = with_test(timed, [("0", "new")])
+    dataset = with_test(timed, [("0", "new")]) if name == "given" else timed
     first, again, other = (make_split(dataset, name, seed).hash for seed in (0, 0, 1))
     assert first == again
     assert (first == other) == (name in ("published", "temporal"))

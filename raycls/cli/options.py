@@ -9,14 +9,17 @@ import click
 from raycls.errors import RayclsError
 
 OWN_FILE_OPTIONS = {  # key of OwnFiles: flag, metavar, help
-    "interactions": ("--interactions", "FILE", "Your own interactions: text, Parquet or .mat."),
+    "interactions": ("--interactions", "FILE", "Your own interactions: a file, folder, glob, or - for a pipe."),
     "friends": ("--friends", "FILE", "Your own friendships."),
     "test": ("--test", "FILE", "Your own test interactions, in place of a random split."),
+    "validation": ("--validation", "FILE", "Your own validation interactions, in place of a random tenth."),
+    "encoding": ("--encoding", "NAME", "The encoding of your text files.  [default: UTF-8]"),
     "name": ("--data-name", "NAME", "What to call your data.  [default: the file's name]"),
     "format": ("--input-format", "table|lists", "'lists' has a user and all their items on each line."),
     "user_column": ("--user-column", "COLUMN", "A column is a heading, or a position from 1."),
     "item_column": ("--item-column", "COLUMN", "The item's column."),
     "rating_column": ("--rating-column", "COLUMN", "The rating's or count's column, or 'none'."),
+    "label_column": ("--label-column", "COLUMN", "The column of 1 for a like and 0 for a dislike, or 'none'."),
     "time_column": ("--time-column", "COLUMN", "The time's column, or 'none'."),
     "time_format": ("--time-format", "PATTERN", "How dates are written, such as %d/%m/%Y."),
     "friend_user_column": ("--friend-user-column", "COLUMN", "The friends file's first user."),
@@ -24,6 +27,19 @@ OWN_FILE_OPTIONS = {  # key of OwnFiles: flag, metavar, help
     "trust_column": ("--trust-column", "COLUMN", "The friends file's trust value, or 'none'."),
     "min_rating": ("--min-rating", "NUMBER", "Drop interactions rated lower."),
 }
+
+
+def at_most_once(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+    """Refuse a repeated option, of which click would keep only the last. Declare the option with `multiple=True`."""
+    if len(set(values)) > 1:
+        fix = " To read several files, put them in a folder or name them with a glob." * (option.metavar == "FILE")
+        raise RayclsError(f"{option.opts[0]} was given {len(values)} times, but takes one value.{fix}")
+    return values[0] if values else None
+
+
+def single_option(*names: str, **details: Any) -> Callable[..., Any]:
+    """Declare an option that may not be repeated."""
+    return click.option(*names, multiple=True, callback=at_most_once, **details)
 
 
 def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,6 +60,7 @@ def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*args, source=OwnFiles.parse(own, "option"), **options)
 
     for key, (flag, metavar, text) in reversed(OWN_FILE_OPTIONS.items()):
-        click.option(flag, f"own_{key}", metavar=metavar, help=text)(with_source)
-    click.option("--data", "named_data", metavar="NAME", help="demo, lastfm, ciao or ciao-published.")(with_source)
+        single_option(flag, f"own_{key}", metavar=metavar, help=text)(with_source)
+    named = "demo, lastfm, ciao, ciao-published, douban-book, yelp, epinions or dianping."
+    single_option("--data", "named_data", metavar="NAME", help=named)(with_source)
     return with_source

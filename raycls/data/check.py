@@ -34,6 +34,8 @@ class Check(BaseModel):
     friend_similarity: float | None
     rewired_similarity: float | None
     friend_lift: float | None
+    friend_lift_interval: tuple[float, float] | None
+    """Its 95% interval."""
     friend_signal: str
     """`signal`, `no-signal`, `unclear` or `no-friends`."""
     verdict: str
@@ -45,6 +47,9 @@ class Check(BaseModel):
         def share(value: float | None) -> str:
             return "n/a" if value is None else f"{value:.1%}"
 
+        interval = (
+            "95% interval {:.2f} to {:.2f}; ".format(*self.friend_lift_interval) if self.friend_lift_interval else ""
+        )
         facts = {
             "Data set": repr(self.dataset)[1:-1],
             "Users": f"{self.users:,} ({self.friend_only_users:,} with friends only)",
@@ -58,7 +63,7 @@ class Check(BaseModel):
             " of cold users have a friend with items",
             "Friend lift": "n/a"
             if self.friend_lift is None
-            else f"{self.friend_lift:.2f} (similarity {self.friend_similarity:.4f}"
+            else f"{self.friend_lift:.2f} ({interval}similarity {self.friend_similarity:.4f}"
             f" against {self.rewired_similarity:.4f} for rewired links)",
         }
         if self.test_interactions is not None:
@@ -99,9 +104,10 @@ def check(dataset: Dataset, cold_limit: int) -> Check:
         friend_similarity=lift.friends,
         rewired_similarity=lift.rewired,
         friend_lift=lift.ratio,
+        friend_lift_interval=lift.interval,
         friend_signal=signal,
         verdict=_VERDICTS[signal],
-        warnings=_warnings(dataset, lift),
+        warnings=_warnings(dataset, lift, history > 0),
         notes=dataset.notes,
         lines={reason: found.tolist() for reason, found in dataset.lines.items() if len(found)},
     )
@@ -115,14 +121,13 @@ _VERDICTS = {
 }
 
 
-def _warnings(dataset: Dataset, lift: Lift) -> list[str]:
+def _warnings(dataset: Dataset, lift: Lift, has_items: np.ndarray) -> list[str]:
     warnings = []
     if lift.verdict == "no-signal":
         warnings.append(
             f"the friend lift is under {SIGNAL_LIFT}, so expect little from social models."
             " Check that both files number their users in the same way."
         )
-    has_items = np.isin(dataset.links, dataset.events["user_row"])
-    if len(dataset.links) and (matched := has_items.all(axis=1).mean()) < 0.5:
+    if len(dataset.links) and (matched := has_items[dataset.links].all(axis=1).mean()) < 0.5:
         warnings.append(f"only {matched:.1%} of links join two users with items. Check that the files' ids match.")
     return warnings

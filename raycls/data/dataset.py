@@ -11,7 +11,7 @@ from scipy import sparse
 from raycls.config import content_hash
 from raycls.data.ids import IdMap
 
-MERGE_RULES = {"weight": "max", "time": "min"}
+MERGE_RULES = {"weight": np.fmax, "time": np.fmin}
 """A repeated pair keeps its strongest weight and the time when it first appeared."""
 
 
@@ -30,6 +30,30 @@ def friend_matrix(links: np.ndarray, users: int) -> sparse.csr_array:
 
 def row_counts(matrix: sparse.csr_array) -> np.ndarray:
     return np.diff(matrix.indptr)
+
+
+def _sort_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the stable order of some pairs of row numbers, and which pairs in that order repeat the one before."""
+    keys = first.astype(np.int64) * (int(second.max(initial=0)) + 1)
+    keys += second
+    place_bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + place_bits < 64:  # sorting numbers is ten times faster than `argsort`
+        keys <<= place_bits
+        keys |= np.arange(len(keys))
+        keys.sort()
+        order = keys & (2**place_bits - 1)
+        keys >>= place_bits
+    else:
+        order = keys.argsort(kind="stable")
+        keys = keys[order]
+    return order, np.append(False, keys[1:] == keys[:-1])[: len(keys)]
+
+
+def _is_repeat(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    order, repeats = _sort_pairs(first, second)
+    is_repeat = np.zeros(len(order), bool)
+    is_repeat[order[repeats]] = True
+    return is_repeat
 
 
 @dataclass(frozen=True)
@@ -61,6 +85,11 @@ class Dataset:
     """Where in their files those rows are. `notes.REASONS` explains the keys."""
     published_test_rows: int | None = None
     """For data that was released already split: how many of the last `events` are its test set."""
+    validation_rows: int = 0
+    """How many of the last `events` came from a user's own validation file."""
+    unliked_pairs: pd.DataFrame | None = None
+    """`user` and `item` ids that were seen but are no interactions, and whether each `is_dislike`."""
+    min_rating: float | None = None
 
     @classmethod
     def from_ids(
@@ -79,24 +108,23 @@ class Dataset:
         """
         if friends is None:
             friends = pd.DataFrame({"user": [], "friend": []}, dtype=str)
-        users = IdMap.of(interactions["user"], friends["user"], friends["friend"])
-        items = IdMap.of(interactions["item"])
-        events = pd.DataFrame(
-            {"user_row": users.rows_of(interactions["user"]), "item_row": items.rows_of(interactions["item"])}
-            | {column: interactions[column].to_numpy() for column in MERGE_RULES if column in interactions}
-        )
-        named = np.column_stack([users.rows_of(friends["user"]), users.rows_of(friends["friend"])])
-        is_self = named[:, 0] == named[:, 1]
-        is_repeat = pd.DataFrame(named).duplicated().to_numpy() & ~is_self
-        directed = named[~is_self & ~is_repeat]
-        links = np.unique(np.sort(directed, axis=1), axis=0)
+        users, (user_rows, first, second) = IdMap.encode(interactions["user"], friends["user"], friends["friend"])
+        items, (item_rows,) = IdMap.encode(interactions["item"])
+        values = {column: interactions[column].to_numpy() for column in MERGE_RULES if column in interactions}
+        events = pd.DataFrame({"user_row": user_rows, "item_row": item_rows} | values, copy=False)
+        is_self = first == second
+        is_repeat = _is_repeat(first, second) & ~is_self
+        is_link = ~is_self & ~is_repeat
+        lower, higher = np.minimum(first, second)[is_link], np.maximum(first, second)[is_link]
+        order, is_mutual = _sort_pairs(lower, higher)
+        links = np.column_stack([lower, higher])[order[~is_mutual]]
         lines = (lines or {}) | {
-            "repeated_interactions": interactions.index[events.duplicated(["user_row", "item_row"])].to_numpy(),
+            "repeated_interactions": interactions.index[_is_repeat(user_rows, item_rows)].to_numpy(),
             "self_links": friends.index[is_self].to_numpy(),
             "repeated_links": friends.index[is_repeat].to_numpy(),
         }
         notes = {reason: len(found) for reason, found in lines.items()}
-        notes["one_way_links"] = 2 * len(links) - len(directed)
+        notes["one_way_links"] = 2 * len(links) - len(lower)
         return cls(name, users, items, events, links, notes, test_pairs, default_split, lines)
 
     @property
@@ -106,20 +134,44 @@ class Dataset:
     @cached_property
     def pairs(self) -> pd.DataFrame:
         """`events` with repeats merged, sorted by user and item, so the file's order no longer shows."""
-        keys = ["user_row", "item_row"]
-        rules = {column: rule for column, rule in MERGE_RULES.items() if column in self.events}
-        if not rules:
-            return self.events.drop_duplicates().sort_values(keys, ignore_index=True)
-        return self.events.groupby(keys, as_index=False).agg(rules)
+        columns = {name: column.to_numpy() for name, column in self.events.items()}
+        order, repeats = _sort_pairs(columns["user_row"], columns["item_row"])
+        starts = np.flatnonzero(~repeats)
+        merged = {name: columns[name][order[starts]] for name in ("user_row", "item_row")}
+        merged |= {
+            name: rule.reduceat(columns[name][order], starts) for name, rule in MERGE_RULES.items() if name in columns
+        }
+        return pd.DataFrame(merged, copy=False)
+
+    @property
+    def seen_pairs(self) -> pd.DataFrame:
+        """The `user` and `item` ids that a served list must leave out besides the interactions."""
+        found = [pairs[["user", "item"]] for pairs in (self.unliked_pairs, self.test_pairs) if pairs is not None]
+        return pd.concat(found, ignore_index=True) if found else pd.DataFrame({"user": [], "item": []}, dtype=str)
+
+    @cached_property
+    def disliked(self) -> sparse.csr_array:
+        """The binary users × items matrix that an evaluated list must leave out besides the training pairs."""
+        if self.unliked_pairs is None or not self.unliked_pairs["is_dislike"].any():
+            return sparse.csr_array(self.shape, dtype=np.float32)
+        dislikes = self._known(self.unliked_pairs[self.unliked_pairs["is_dislike"]])
+        # A pair that was also liked keeps its highest rating, as any repeated pair does.
+        return (dislikes > self.matrix(self.events)).astype(np.float32)
+
+    def _known(self, pairs: pd.DataFrame) -> sparse.csr_array:
+        user_rows, item_rows = self.users.rows_of(pairs["user"]), self.items.rows_of(pairs["item"])
+        is_known = (user_rows >= 0) & (item_rows >= 0)
+        return binary_matrix(user_rows[is_known], item_rows[is_known], self.shape)
 
     def matrix(self, rows: pd.DataFrame) -> sparse.csr_array:
         """The binary users × items matrix of some of `events` or `pairs`."""
         return binary_matrix(rows["user_row"].to_numpy(), rows["item_row"].to_numpy(), self.shape)
 
     def everything(self) -> TrainingData:
-        return TrainingData(self.matrix(self.pairs), friend_matrix(self.links, len(self.users)))
+        return TrainingData(self.matrix(self.events), friend_matrix(self.links, len(self.users)))
 
     @cached_property
     def hash(self) -> str:
         columns = [column.to_numpy() for _, column in self.pairs.items()]
-        return content_hash(self.users.hash, self.items.hash, self.links, *columns)
+        dislikes = self.disliked.nonzero() if self.disliked.nnz else ()
+        return content_hash(self.users.hash, self.items.hash, self.links, *columns, *dislikes)

@@ -1,39 +1,72 @@
-"""A user's interactions and friends, from files or frames, cleaned in one way."""
+"""A user's interactions and friends, from any source, cleaned in one way."""
 
 import logging
-import os
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raycls.data import cells, columns, notes
-from raycls.data.columns import Role
+from raycls.data import notes
 from raycls.data.dataset import Dataset
+from raycls.data.ids import IdMap
 from raycls.data.layout import DETECTED, Layout
 from raycls.data.named import NAMED
-from raycls.data.tables import Place, Table, frame_table, open_lists, open_table
+from raycls.data.readers import columns
+from raycls.data.readers.blocks import Block, Lines, Plan, plan_reading, read_part
+from raycls.data.readers.blocks import Source as Source
+from raycls.data.readers.table import Clues
+from raycls.data.readers.verdict import Verdict, merge_clues
 from raycls.errors import RayclsError
 
 log = logging.getLogger(__name__)
 
-Source: TypeAlias = Place | pd.DataFrame
-Lines = dict[str, np.ndarray]
-"""The lines of the rows that were dropped or only partly read, by reason."""
+
+@dataclass(frozen=True)
+class Reading:
+    """All the blocks of a source, read once."""
+
+    plan: Plan
+    blocks: list[Block]
+    clues: Clues
+
+    @classmethod
+    def of(cls, source: Source, roles: Sequence[columns.Role], layout: Layout, kind: str) -> Self:
+        parts, plan = plan_reading(source, roles, layout, kind)
+        blocks = [block for part in parts for block in read_part(part, plan)]
+        return cls(plan, blocks, merge_clues(block.clues for block in blocks))
+
+    def frame(self) -> pd.DataFrame:
+        """Return all rows as they are, indexed by line."""
+        Verdict.of(self.plan, self.clues)
+        return _frame([block.rows for block in self.blocks], [role.name for role in self.plan.roles if role.required])
+
+
+@dataclass(frozen=True)
+class Interactions:
+    source: str
+    liked: pd.DataFrame
+    """`user` and `item` as text, and numeric `weight` and `time` if the source has them, indexed by line."""
+    unliked: pd.DataFrame
+    """`user`, `item` and `is_dislike`, which is false for a row that is merely under the minimum rating."""
+    lines: Lines
 
 
 def read_interactions(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
-    """`user` and `item` as text, and numeric `weight` and `time` if the source has them, indexed by line."""
-    return _interactions(source, layout, {})
+    """Return the likes: `user` and `item` as text, and `weight` and `time` if the source has them, indexed by line."""
+    return read_likes_and_dislikes(source, layout).liked
+
+
+def read_likes_and_dislikes(source: Source, layout: Layout = DETECTED) -> Interactions:
+    return _judge(Reading.of(source, columns.INTERACTION_ROLES, layout, "interactions"))
 
 
 def read_friends(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
-    """`user` and `friend` as text, indexed by line, without distrust."""
-    return _friends(source, layout, {})
+    """Return `user` and `friend` as text, indexed by line, without distrust."""
+    return _friends(Reading.of(source, columns.FRIEND_ROLES, layout, "friends"))[0]
 
 
 def own_dataset(
@@ -42,128 +75,132 @@ def own_dataset(
     friends: Source | None = None,
     test: Source | None = None,
     layout: Layout = DETECTED,
+    validation: Source | None = None,
 ) -> Dataset:
-    lines: Lines = {}
-    events = _interactions(interactions, layout, lines)
-    if events.empty:
-        dropped = "".join(f" {notes.describe(reason, len(found))}." for reason, found in lines.items())
-        raise RayclsError(f"{_label(interactions, 'interactions')} has no usable interaction.{dropped}")
-    links = test_pairs = None
+    """Read and clean a user's data. Each source is read once, so it may be a pipe."""
+    files = _read_together({"interactions": interactions, "validation": validation, "test": test}, layout)
+    main = files["interactions"]
+    for file in files.values():
+        if file.liked.empty:
+            dropped = "".join(f" {notes.describe(reason, len(found))}." for reason, found in file.lines.items())
+            raise RayclsError(f"{file.source} has no usable interaction.{dropped}")
+    if layout.min_rating is not None and "weight" not in main.liked:  # a test file may well list the liked items alone
+        raise RayclsError(f"--min-rating needs ratings, and none were found in {main.source}. See --rating-column.")
+    lines = {reason: found for file in files.values() for reason, found in file.lines.items()}
+    links = None
     if friends is not None:
-        links = _friends(friends, layout, lines)
-        between_two = links[links["user"] != links["friend"]]
-        matching = [(ids, events["user"]) for _, ids in between_two.items()]
-        _require_matching_ids(matching, _label(friends, "friends"), _label(interactions, "interactions"))
+        reading = Reading.of(friends, columns.FRIEND_ROLES, layout, "friends")
+        links, link_lines = _friends(reading)
+        lines |= link_lines
+    held_out = {kind: file.liked for kind, file in files.items() if file is not main}
     if test is not None:
-        test_pairs = _interactions(test, layout, lines, notes.TEST_PREFIX)
-        matching = [(test_pairs[kind], events[kind]) for kind in ("user", "item")]
-        _require_matching_ids(matching, _label(test, "test"), _label(interactions, "interactions"))
-        is_repeat = test_pairs.duplicated(["user", "item"])
-        test_pairs = test_pairs[~_note(lines, notes.TEST_PREFIX + "repeated_interactions", is_repeat)]
+        is_repeat = held_out["test"].duplicated(["user", "item"]).to_numpy()
+        lines |= _noted([{"repeated_interactions": held_out["test"].index[is_repeat].to_numpy()}], "test_")
+        held_out["test"] = held_out["test"][~is_repeat]
+    for kind, pairs in held_out.items():
+        _require_matching_ids({role: (pairs[role], main.liked[role]) for role in ("user", "item")}, files[kind], main)
+    events = main.liked if validation is None else pd.concat([main.liked, held_out["validation"]])
     split = "random" if test is None else "given"
-    return Dataset.from_ids(own_name(name), events, links, lines=lines, test_pairs=test_pairs, default_split=split)
+    dataset = Dataset.from_ids(own_name(name), events, links, lines=lines, default_split=split)
+    if links is not None:
+        _require_friends_among_users(dataset, links, reading.plan.source, main.source)
+    return replace(
+        dataset,
+        test_pairs=held_out.get("test"),
+        validation_rows=len(held_out.get("validation", ())),
+        # The test file's dislikes are kept from an evaluated run, like the rest of that file.
+        unliked_pairs=pd.concat(
+            [file.unliked.assign(is_dislike=False) if kind == "test" else file.unliked for kind, file in files.items()]
+        ),
+        min_rating=layout.min_rating,
+    )
 
 
 def own_name(name: str) -> str:
-    """Shipped settings and published figures go by the named data sets' names, so own data never has one."""
+    """Keep own data from a named data set's name, by which shipped settings and published figures go."""
     return f"own-{name}" if name.casefold() in NAMED else name
 
 
-def _interactions(source: Source, layout: Layout, lines: Lines, prefix: str = "") -> pd.DataFrame:
-    if layout.format == "lists" and not isinstance(source, pd.DataFrame):
-        table = open_lists(source)
-    else:
-        table = _open(source, "test" if prefix else "interactions", columns.INTERACTION_ROLES, layout)
-    rows, table, found = _with_ids(table, columns.INTERACTION_ROLES, layout, lines, prefix)
-    if rows.empty:
-        return rows
-    if columns.TIME in found:
-        rows["time"] = cells.as_times(table, found[columns.TIME], layout.time_format)
-        _note(lines, prefix + "missing_times", rows["time"].isna())
-    if columns.RATING in found:
-        rows["weight"] = cells.as_numbers(table, found[columns.RATING], columns.RATING.flag)
-        if layout.min_rating is not None:
-            return rows[~_note(lines, prefix + "below_min_rating", ~(rows["weight"] >= layout.min_rating))]
-        _note(lines, prefix + "missing_ratings", rows["weight"].isna())
-    elif layout.min_rating is not None and not prefix:  # a test file may well list the liked items alone
-        raise RayclsError(f"--min-rating needs ratings, and none were found in {table.source}. See --rating-column.")
-    return rows
+def _read_together(sources: dict[str, Source | None], layout: Layout) -> dict[str, Interactions]:
+    """Read files that share a rating scale: a test file of 0s and 1s may come from a scale of 0 to 5."""
+    given = {kind: source for kind, source in sources.items() if source is not None or kind == "interactions"}
+    readings = {kind: Reading.of(source, columns.INTERACTION_ROLES, layout, kind) for kind, source in given.items()}
+    scale = merge_clues(reading.clues for reading in readings.values())
+    return {kind: _judge(readings.pop(kind), scale, "" if kind == "interactions" else f"{kind}_") for kind in given}
 
 
-def _friends(source: Source, layout: Layout, lines: Lines) -> pd.DataFrame:
-    table = _open(source, "friends", columns.FRIEND_ROLES, layout)
-    rows, table, found = _with_ids(table, columns.FRIEND_ROLES, layout, lines, "friend_")
-    if columns.TRUST not in found:
-        if layout.trust_column is None:
-            _refuse_unexplained_negatives(table, set(found.values()))
-        return rows
-    trust = cells.as_numbers(table, found[columns.TRUST], columns.TRUST.flag)
-    pairs = pd.MultiIndex.from_frame(rows)
-    hostile = pairs[(trust < 0).to_numpy()]
-    # A link is undirected, so trust in return would make a friend of someone distrusted.
-    return rows[~_note(lines, "distrust_links", (trust == 0) | pairs.isin(hostile) | pairs.isin(hostile.swaplevel()))]
+def _judge(reading: Reading, scale: Clues | None = None, prefix: str = "") -> Interactions:
+    verdict = Verdict.of(reading.plan, reading.clues, scale)
+    judged = [verdict.apply(block.rows) for block in reading.blocks]
+    lines = _noted([block.dropped for block in reading.blocks] + [block.noted for block in judged], prefix)
+    liked = _frame([block.liked for block in judged], ["user", "item"])
+    unliked = _frame([block.unliked for block in judged], ["user", "item"])
+    return Interactions(reading.plan.source, liked, unliked if judged else unliked.assign(is_dislike=False), lines)
 
 
-def _refuse_unexplained_negatives(table: Table, used: set[int]) -> None:
-    for position in table.cells.columns.difference(list(used)):
-        is_negative = cells.as_text(table.cells[position]).str.fullmatch(r"-[0-9.,]+")
-        if is_negative.any():
-            raise table.error(
-                is_negative.idxmax(),
-                f"column {position + 1} is negative, which may mean distrust."
-                f" Pass --trust-column {position + 1} if it does, or --trust-column none.",
+def _friends(reading: Reading) -> tuple[pd.DataFrame, Lines]:
+    rows, lines = reading.frame(), _noted([block.dropped for block in reading.blocks], "friend_")
+    if "trust" not in rows:
+        return rows, lines
+    trust = rows.pop("trust").to_numpy()
+    is_dropped = trust == 0
+    if (trust < 0).any():  # a link is undirected, so trust in return would make a friend of someone distrusted
+        users, ends = IdMap.encode(rows["user"], rows["friend"])
+        pairs = np.minimum(*ends) * len(users) + np.maximum(*ends)
+        is_dropped |= np.isin(pairs, pairs[trust < 0])
+    return rows[~is_dropped], lines | _noted([{"distrust_links": rows.index[is_dropped].to_numpy()}])
+
+
+def _frame(blocks: list[pa.Table], ids: list[str]) -> pd.DataFrame:
+    """Join blocks without copying their ids."""
+    blocks = blocks or [pa.schema(dict.fromkeys(ids, pa.string())).empty_table()]
+    table = pa.concat_tables(blocks, promote_options="default")
+    values = {name: pd.arrays.ArrowExtensionArray(table[name]) for name in ids}
+    values |= {name: table[name].to_numpy() for name in table.column_names if name not in ids}
+    lines = values.pop("line", None)
+    return pd.DataFrame(values, index=None if lines is None else pd.Index(lines, name="line", copy=False), copy=False)
+
+
+def _noted(blocks: list[Lines], prefix: str = "") -> Lines:
+    """Join and log the lines that each block noted."""
+    lines = {}
+    for reason in dict.fromkeys(reason for block in blocks for reason in block):
+        found = np.concatenate([block[reason] for block in blocks if reason in block])
+        if len(found):
+            lines[prefix + reason] = found
+            log.warning(
+                "Note: %s", notes.describe(prefix + reason, len(found), found[: notes.SHOWN_LINES + 1].tolist())
             )
+    return lines
 
 
-def _label(source: Source, kind: str) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"The {kind} frame"
-
-
-def _open(source: Source, kind: str, roles: Sequence[Role], layout: Layout) -> Table:
-    if isinstance(source, str | os.PathLike):
-        return open_table(source, lambda row: columns.is_header(row, roles, layout))
-    return frame_table(source, _label(source, kind))
-
-
-def _with_ids(
-    table: Table, roles: Sequence[Role], layout: Layout, lines: Lines, prefix: str
-) -> tuple[pd.DataFrame, Table, dict[Role, int]]:
-    """The two id columns of the rows that have both, the table of those rows, and each role's position."""
-    id_roles = [role for role in roles if role.required]
-    if table.cells.empty:
-        return pd.DataFrame({role.name: [] for role in id_roles}, dtype="string[pyarrow]"), table, {}
-    found = columns.find_columns(table, roles, layout)
-    used = {role.name: table.headings[n] if table.headings else n + 1 for role, n in found.items()}
-    log.info("%s: columns %s", table.source, used)
-    ids = pd.DataFrame({role.name: cells.as_ids(table, found[role]) for role in id_roles})
-    is_dropped = _note(lines, prefix + "empty_ids", (ids == "").any(axis=1))
-    if table.headings:  # as when exports are joined end to end
-        is_header = (ids == [table.headings[found[role]] for role in id_roles]).all(axis=1)
-        is_dropped = is_dropped | _note(lines, prefix + "repeated_headers", is_header)
-    return ids[~is_dropped].copy(), replace(table, cells=table.cells[~is_dropped]), found
-
-
-def _note(lines: Lines, reason: str, is_affected: pd.Series) -> np.ndarray:
-    """Record and log the marked rows, and hand back the marks."""
-    marks = is_affected.to_numpy(bool)
-    if marks.any():
-        lines[reason] = is_affected.index[marks].to_numpy()
-        log.warning("Note: %s", notes.describe(reason, marks.sum(), lines[reason][: notes.SHOWN_LINES + 1].tolist()))
-    return marks
-
-
-def _require_matching_ids(matching: list[tuple[pd.Series, pd.Series]], source: str, interactions: str) -> None:
-    """`matching` has each id column of `source`, with the interactions' column that it refers to."""
-
-    def examples(ids: pd.Series) -> str:
-        return ", ".join(repr(text[:40]) for text in ids.drop_duplicates().head(3))
-
-    strangers = [
-        (ids, known) for ids, known in matching if not pc.any(pc.is_in(pa.array(ids), pa.array(known))).as_py()
-    ]
+def _require_matching_ids(ids: dict[str, tuple[pd.Series, pd.Series]], file: Interactions, main: Interactions) -> None:
+    """Refuse a held-out file that is about other users and items. `ids` pairs its columns with the interactions'."""
+    strangers = [pair for pair in ids.values() if not pc.any(pc.is_in(pa.array(pair[1]), pa.array(pair[0]))).as_py()]
     # One gap makes pandas write a whole column as 12.0, while the other column still matches.
-    as_floats = [pair for pair in strangers if any(ids.str.endswith(".0").all() for ids in pair)]
-    if as_floats or len(strangers) == len(matching):
-        ids, known = (as_floats or strangers)[0]
-        problem = "has no usable row" if ids.empty else f"has ids that match no {known.name}, such as {examples(ids)}"
-        raise RayclsError(f"{source} {problem}. {interactions} has {known.name}s such as {examples(known)}.")
+    as_floats = [pair for pair in strangers if any(column.str.endswith(".0").all() for column in pair)]
+    if as_floats or len(strangers) == len(ids):
+        raise _mismatch(*(as_floats or strangers)[0], file.source, main.source)
+
+
+def _require_friends_among_users(dataset: Dataset, links: pd.DataFrame, source: str, interactions: str) -> None:
+    """Refuse links whose friends are all strangers. Their first users may be, since newcomers have only friends."""
+    has_items = np.bincount(dataset.events["user_row"], minlength=len(dataset.users)) > 0
+    known = dataset.users.ids.filter(has_items)
+    between_two = links[(links["user"] != links["friend"]).to_numpy(bool)]
+    for end in ("friend", "user"):
+        ids = between_two[end]
+        is_checked = end == "friend" or ids.str.endswith(".0").all()
+        # The first links nearly always settle it.
+        if is_checked and not any(pc.any(pc.is_in(known, pa.array(some))).as_py() for some in (ids[:1000], ids)):
+            raise _mismatch(ids, pd.Series(known[:3].to_pylist(), name="user"), source, interactions)
+
+
+def _mismatch(ids: pd.Series, known: pd.Series, source: str, interactions: str) -> RayclsError:
+    def examples(column: pd.Series) -> str:
+        return ", ".join(repr(text[:40]) for text in column.drop_duplicates().head(3))
+
+    problem = (
+        "has no usable row" if ids.empty else f"has {ids.name}s that match no {known.name}, such as {examples(ids)}"
+    )
+    return RayclsError(f"{source} {problem}. {interactions} has {known.name}s such as {examples(known)}.")

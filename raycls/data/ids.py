@@ -1,9 +1,10 @@
 """The one place where ids become row numbers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,31 @@ def as_text(ids: Ids) -> pa.Array:
     return pa.chunked_array(array.cast(pa.large_string())).combine_chunks()
 
 
+def _factorize(column: Ids) -> tuple[pa.Array, np.ndarray]:
+    """Return the distinct ids, and each id's position among them."""
+    ids = column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column)
+    numbers = _whole_numbers(ids if isinstance(ids, pa.ChunkedArray) else pa.chunked_array([ids]))
+    if numbers is not None and len(numbers) and numbers.min() >= 0 and numbers.max() < 4 * len(numbers):
+        is_used = np.zeros(numbers.max() + 1, bool)  # a table this small is many times faster than hashing
+        is_used[numbers] = True
+        return as_text(np.flatnonzero(is_used)), (is_used.cumsum(dtype=np.int32) - 1)[numbers]
+    encoded = pc.dictionary_encode(ids if numbers is None else numbers)
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+    return as_text(encoded.dictionary), encoded.indices.to_numpy()
+
+
+def _whole_numbers(ids: pa.ChunkedArray) -> np.ndarray | None:
+    """Return the ids as numbers, if writing those gives the same text again."""
+    if pa.types.is_signed_integer(ids.type):
+        return ids.to_numpy()
+    if pa.types.is_string(ids.type) and pc.all(pc.ascii_is_decimal(ids[:1])).as_py():
+        has_leading_zero = pc.and_(pc.starts_with(ids, "0"), pc.greater(pc.binary_length(ids), 1))
+        if pc.all(pc.ascii_is_decimal(ids)).as_py() and not pc.any(has_leading_zero).as_py():
+            with suppress(pa.ArrowInvalid):  # too many digits
+                return np.concatenate([chunk.cast(pa.int64()) for chunk in ids.chunks])
+    return None
+
+
 @dataclass(frozen=True)
 class IdMap:
     """Distinct ids as text, shortest first and then alphabetical, which keeps whole numbers in their order."""
@@ -32,16 +58,36 @@ class IdMap:
         keys = pa.table({"length": pc.utf8_length(ids), "text": ids})
         return cls(ids.take(pc.sort_indices(keys, [("length", "ascending"), ("text", "ascending")])))
 
+    @classmethod
+    def encode(cls, *columns: Ids) -> tuple[Self, list[np.ndarray]]:
+        """Return the map of all these ids, and each column as row numbers."""
+        factors = [_factorize(column) for column in columns]
+        id_map = cls.of(*(distinct for distinct, _ in factors))
+        return id_map, [id_map._search(distinct)[codes] for distinct, codes in factors]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.ids,)  # without the index
+
     def __len__(self) -> int:
         return len(self.ids)
 
     def rows_of(self, ids: Ids) -> np.ndarray:
-        """Each id's row number, or -1 for an unknown id."""
-        return pc.index_in(as_text(ids), self.ids).fill_null(-1).to_numpy().astype(np.int64)
+        """Return each id's row number, or -1 for an unknown id. A few ids cost the same in a map of any size."""
+        wanted = as_text(ids)
+        if len(wanted) > len(self) // 8:
+            return self._search(wanted)
+        return np.array([self._index.get(text, -1) for text in wanted.to_pylist()], np.int64)
+
+    def _search(self, ids: pa.Array) -> np.ndarray:
+        return pc.index_in(ids, self.ids).fill_null(-1).to_numpy().astype(np.int64)
+
+    @cached_property
+    def _index(self) -> dict[str, int]:
+        return dict(zip(self.ids.to_numpy(zero_copy_only=False), range(len(self)), strict=True))
 
     def ids_of(self, rows: np.ndarray) -> pa.Array:
         return self.ids.take(rows)
 
     @cached_property
     def hash(self) -> str:
-        return content_hash(self.ids.to_pylist())
+        return content_hash(self.ids.to_numpy(zero_copy_only=False).tolist())

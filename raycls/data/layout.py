@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, field_validator
 
 from raycls.config import Settings
 
@@ -14,10 +14,14 @@ class Layout(Settings):
 
     format: Literal["table", "lists"] = "table"
     """`lists` has a user and then all their items on each line, as LightGCN's files do."""
+    encoding: str = "UTF-8"
+    """Of all the text files. It is never guessed."""
     user_column: str | None = None
     item_column: str | None = None
     rating_column: str | None = None
     """A rating, a play count or any other strength. `none` ignores it."""
+    label_column: str | None = None
+    """1 for a like and 0 for a dislike. `none` ignores it."""
     time_column: str | None = None
     """`none` ignores it."""
     time_format: str | None = None
@@ -30,6 +34,15 @@ class Layout(Settings):
     """A link whose value here is not positive is no friendship. `none` ignores it."""
     min_rating: float | None = None
     """Interactions rated lower are dropped."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "text".encode(name)
+        except (LookupError, UnicodeError):
+            raise ValueError("Python knows no such text encoding") from None
+        return name
 
 
 DETECTED = Layout()

@@ -13,7 +13,7 @@ SIGNAL_LIFT = 1.3
 """Between a mismatched graph (1.15 on ciao-published) and real ones (about 2 on LastFM and Ciao)."""
 MIN_LINKS = 10
 MAX_LINKS = 200_000
-"""A larger graph is sampled."""
+"""A larger graph is sampled, and the sample rewired once."""
 REWIRINGS = 5
 _BLOCK_ENTRIES = 5_000_000
 
@@ -26,6 +26,8 @@ class Lift:
     """Mean cosine similarity."""
     rewired: float | None
     verdict: Literal["signal", "no-signal", "unclear"]
+    interval: tuple[float, float] | None = None
+    """The ratio's 95% interval."""
 
     @property
     def ratio(self) -> float | None:
@@ -45,15 +47,21 @@ def friend_lift(interactions: sparse.csr_array, links: np.ndarray, seed: int = 0
     links = links[(row_counts(interactions)[links] > 0).all(axis=1)]
     if not len(links):
         return Lift(0, None, None, "unclear")
-    links = np.random.default_rng(seed).permutation(links)[:MAX_LINKS]
+    rewirings = REWIRINGS if len(links) <= MAX_LINKS else 1
+    links = links[np.random.default_rng(seed).permutation(len(links))[:MAX_LINKS]]
     real = link_cosines(interactions, links)
-    null = np.concatenate([link_cosines(interactions, rewire(links, seed + n)) for n in range(REWIRINGS)])
+    null = np.concatenate([link_cosines(interactions, rewire(links, seed + n)) for n in range(rewirings)])
     friends, rewired = float(real.mean()), float(null.mean())
-    standard_error = np.sqrt(real.var() / len(real) + null.var() / len(null))
+    real_variance, null_variance = real.var() / len(real), null.var() / len(null)  # of the means
     # Among a few users who nearly all know each other, rewiring has nowhere to move a link.
     people = len(np.unique(links))
     if len(links) < MIN_LINKS or len(links) > people * (people - 1) / 4:
         return Lift(len(links), friends, rewired, "unclear")
+    interval = None
+    if friends and rewired:  # by the delta method, on the ratio's logarithm
+        margin = np.exp(1.96 * np.sqrt(real_variance / friends**2 + null_variance / rewired**2))
+        interval = (float(friends / rewired / margin), float(friends / rewired * margin))
     if friends <= SIGNAL_LIFT * rewired:
-        return Lift(len(links), friends, rewired, "no-signal")
-    return Lift(len(links), friends, rewired, "signal" if friends - rewired > 3 * standard_error else "unclear")
+        return Lift(len(links), friends, rewired, "no-signal", interval)
+    is_clear = friends - rewired > 3 * np.sqrt(real_variance + null_variance)
+    return Lift(len(links), friends, rewired, "signal" if is_clear else "unclear", interval)

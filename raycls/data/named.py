@@ -1,5 +1,6 @@
 """The named data sets: where their raw files come from, and how they are read."""
 
+import hashlib
 import os
 import zipfile
 from collections.abc import Callable
@@ -10,13 +11,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-import pooch
-from scipy.io import loadmat
 
 from raycls.data.dataset import Dataset
 from raycls.data.pickled import read_pickled_pairs
 from raycls.data.synthetic import planted_communities
 from raycls.errors import RayclsError, unknown
+
+RETRIES = 2
+"""How often a download that fails or breaks off is tried again."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,11 @@ def fixed_split_files(name: str) -> list[RawFile]:
 
 
 def data_folder() -> Path:
-    return Path(os.environ.get("RAYCLS_DATA") or pooch.os_cache("raycls")).expanduser()
+    if folder := os.environ.get("RAYCLS_DATA"):
+        return Path(folder).expanduser()
+    import pooch
+
+    return pooch.os_cache("raycls")
 
 
 def fetch(file: RawFile) -> Path:
@@ -105,16 +111,21 @@ def fetch(file: RawFile) -> Path:
             raise RayclsError(
                 f"{path} is missing and could not be downloaded ({error}). Get {file.url} and {what} in {path.parent}."
             ) from None
-    if file.sha256 and pooch.file_hash(str(path)) != file.sha256:
+    if file.sha256 and hashlib.sha256(path.read_bytes()).hexdigest() != file.sha256:
         raise RayclsError(f"{path} is corrupt: its SHA-256 is not {file.sha256}. Delete it to download it again.")
     return path
 
 
 def _download(file: RawFile, path: Path) -> None:
+    import pooch
+
+    name = file.url.rpartition("/")[2] if file.archive_sha256 else file.name
+    registry = {name: file.archive_sha256 or file.sha256}
+    archive = pooch.create(path.parent, "", registry=registry, urls={name: file.url}, retry_if_failed=RETRIES).fetch(
+        name
+    )
     if not file.archive_sha256:
-        pooch.retrieve(file.url, file.sha256, path.name, path.parent)
         return
-    archive = pooch.retrieve(file.url, file.archive_sha256, file.url.rpartition("/")[2], path.parent)
     with zipfile.ZipFile(archive) as members, TemporaryDirectory(dir=path.parent) as staging:
         Path(members.extract(file.name, staging)).replace(path)
 
@@ -128,6 +139,8 @@ def _lastfm() -> Dataset:
 
 
 def _ciao(name: str, trust: RawFile) -> Dataset:
+    from scipy.io import loadmat
+
     ratings = loadmat(fetch(CIAO_RATINGS))["rating"].astype(np.int64)  # user, item, category, rating, helpfulness, time
     links = loadmat(fetch(trust))[Path(trust.name).stem].astype(np.int64)
     interactions = pd.DataFrame(ratings[:, [0, 1, 3, 5]], columns=["user", "item", "weight", "time"])

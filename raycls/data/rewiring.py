@@ -1,6 +1,7 @@
 """Random graphs with the degrees of a given one: the null model for "do these links carry signal?"."""
 
 import numpy as np
+import pandas as pd
 
 SWAPS_PER_LINK = 10
 
@@ -13,14 +14,17 @@ def rewire(links: np.ndarray, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
     links = np.sort(links.astype(np.int64), axis=1)
     half, nodes = len(links) // 2, links.max(initial=0) + 1
+    lower, higher = links.T.copy()
     for _ in range(2 * SWAPS_PER_LINK):  # a round pairs up all links and tries their swaps at once
         paired = rng.permutation(len(links))[: 2 * half].reshape(2, half)
-        a, b = links[paired[0]].T
-        c, d = rng.permuted(links[paired[1]], axis=1).T
-        proposed = np.sort(np.stack([np.column_stack([a, d]), np.column_stack([c, b])]), axis=2)  # [2, half, 2]
-        keys = np.concatenate([proposed.reshape(-1, 2), links]) @ [nodes, 1]
-        _, which, count = np.unique(keys, return_inverse=True, return_counts=True)
-        is_new = (count[which[: 2 * half]] == 1).reshape(2, half)
-        accepted = (is_new & (proposed[..., 0] != proposed[..., 1])).all(axis=0)
-        links[paired[:, accepted]] = proposed[:, accepted]
-    return links
+        a, b = lower[paired[0]], higher[paired[0]]
+        c, d = rng.permuted(np.column_stack([lower[paired[1]], higher[paired[1]]]), axis=1).T
+        first, second = np.stack([a, c]), np.stack([d, b])  # [2, half]
+        first, second = np.minimum(first, second), np.maximum(first, second)
+        proposed = first * nodes + second
+        keys = np.sort(np.append(proposed, lower * nodes + higher))
+        is_taken = pd.Index(proposed.ravel()).isin(keys[1:][keys[1:] == keys[:-1]]).reshape(2, half)
+        accepted = (~is_taken & (first != second)).all(axis=0)
+        changed = paired[:, accepted]
+        lower[changed], higher[changed] = first[:, accepted], second[:, accepted]
+    return np.column_stack([lower, higher])

@@ -1,8 +1,6 @@
 """Where a data set comes from: a name, or a user's own files."""
 
 import os
-import re
-from pathlib import PurePath
 
 from pydantic import field_validator
 
@@ -10,6 +8,7 @@ from raycls.data.dataset import Dataset
 from raycls.data.files import own_dataset, own_name
 from raycls.data.layout import Layout
 from raycls.data.named import load_named
+from raycls.data.readers.parts import unpacked_name
 
 
 class OwnFiles(Layout):
@@ -19,10 +18,12 @@ class OwnFiles(Layout):
     friends: str | None = None
     test: str | None = None
     """Laid out like `interactions`. With it, the default split is `given`."""
+    validation: str | None = None
+    """Laid out like `interactions`. Its pairs choose the settings, and then join the training data."""
     name: str | None = None
     """What tables call the data; by default the interactions file's stem."""
 
-    @field_validator("interactions", "friends", "test", mode="before")
+    @field_validator("interactions", "friends", "test", "validation", mode="before")
     @classmethod
     def _path_as_text(cls, path: object) -> object:
         if path == "":
@@ -31,11 +32,12 @@ class OwnFiles(Layout):
 
     @property
     def dataset_name(self) -> str:
-        unpacked = re.sub(r"\.(gz|bz2|zst)$", "", self.interactions)
-        return own_name(self.name or PurePath(unpacked).stem or "data")
+        path = unpacked_name(self.interactions)
+        stem = path.parent.name if set(path.stem) & set("*?") else path.stem  # a glob goes by its folder
+        return own_name(self.name or ("data" if stem in ("", "-") else stem))
 
 
 def load_dataset(source: str | OwnFiles) -> Dataset:
     if isinstance(source, str):
         return load_named(source)
-    return own_dataset(source.dataset_name, source.interactions, source.friends, source.test, source)
+    return own_dataset(source.dataset_name, source.interactions, source.friends, source.test, source, source.validation)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -160,11 +160,27 @@ SPLITS: dict[str, Callable[[Dataset, np.random.Generator], Matrices]] = {
 }
 
 
+def _with_own_validation(dataset: Dataset, name: str, rng: np.random.Generator) -> Matrices:
+    """Split the interactions file alone, and validate on the user's own file, without pairs that are in the former."""
+    if name not in ("given", "random"):
+        raise RayclsError(f"The {name} split chooses its own validation pairs. Leave out --validation or --split.")
+    own = dataset.validation_rows
+    fit, held_out, test = SPLITS[name](replace(dataset, events=dataset.events[:-own]), rng)
+    validation = (dataset.matrix(dataset.events[-own:]) > dataset.matrix(dataset.events[:-own])).astype(np.float32)
+    known = validation.copy()
+    known.resize(test.shape)
+    return fit + held_out, validation, (test > known).astype(np.float32)
+
+
 def make_split(dataset: Dataset, name: str | None = None, seed: int = 0) -> Split:
     name = name or dataset.default_split
     if name not in SPLITS:
         raise unknown("split", name, SPLITS)
-    split = Split(name, *SPLITS[name](dataset, np.random.default_rng(seed)))
+    if dataset.test_pairs is not None and name != "given":
+        raise RayclsError(f"The {name} split would ignore your test file. Leave out --test or --split.")
+    rng = np.random.default_rng(seed)
+    matrices = _with_own_validation(dataset, name, rng) if dataset.validation_rows else SPLITS[name](dataset, rng)
+    split = Split(name, *matrices)
     for part, matrix in {"training": split.fit, "validation": split.validation, "test": split.test}.items():
         if not matrix.nnz:
             raise RayclsError(f"{dataset.name} has too few interactions: the {name} split leaves no {part} pair.")

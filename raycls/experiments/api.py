@@ -7,11 +7,11 @@ from raycls.data.check import Check
 from raycls.data.check import check as check_dataset
 from raycls.data.files import Source, own_dataset
 from raycls.data.layout import Layout
-from raycls.data.tables import Place
 from raycls.experiments.fitting import fit_dataset, with_low_ratings
 from raycls.experiments.records import COLD_LIMIT
 from raycls.recommender.folder import load_model
 from raycls.recommender.recommender import Recommender
+from raycls.storage import Place
 
 
 def check(interactions: Source, friends: Source | None = None, **layout: Any) -> Check:

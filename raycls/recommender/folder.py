@@ -20,12 +20,11 @@ from pydantic import BaseModel, Field, ValidationError
 import raycls.models.registry  # noqa: F401  # defines every built-in scorer
 from raycls.data.dataset import binary_matrix
 from raycls.data.ids import IdMap, as_text
-from raycls.data.tables import Place
 from raycls.errors import RayclsError
 from raycls.models.scorers import Scorer
 from raycls.recommender.findings import Findings
 from raycls.recommender.profiles import Audience, training_summary
-from raycls.storage import Location, from_parquet, to_parquet
+from raycls.storage import Location, Place, from_parquet, to_parquet
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"

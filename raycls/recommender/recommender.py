@@ -10,11 +10,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from raycls.data.cells import as_ids
 from raycls.data.dataset import row_counts
 from raycls.data.files import Source
 from raycls.data.layout import Layout
-from raycls.data.tables import Place, frame_table
+from raycls.data.readers.values import given_ids
 from raycls.errors import RayclsError
 from raycls.models.scorers import TIE_BREAK, SameForAll, Scorer
 from raycls.ops.memory import releasing_memory
@@ -22,6 +21,7 @@ from raycls.ops.topk import top_items, user_blocks
 from raycls.recommender.findings import Findings
 from raycls.recommender.folder import save_model
 from raycls.recommender.profiles import Audience, note_unknown
+from raycls.storage import Place
 
 SCHEMA = pa.schema(
     {"user": pa.string(), "rank": pa.int64(), "item": pa.string(), "score": pa.float32(), "source": pa.string()}
@@ -121,10 +121,4 @@ class Recommender:
 
 def _distinct_ids(values: Any, name: str) -> pd.Series:
     """Read as the ids in a frame are, so that 7 finds "7"."""
-    if isinstance(values, pd.DataFrame):
-        raise RayclsError(f"`{name}` takes ids, such as one column of a frame, not a whole frame.")
-    column = pd.Series(list(values) if pd.api.types.is_list_like(values) else [values], dtype=object)
-    ids = as_ids(frame_table(column.to_frame(), f"`{name}`"), 0)
-    if (ids == "").any():
-        raise RayclsError(f"`{name}` holds an empty id.")
-    return ids.drop_duplicates()
+    return given_ids(values, name).unique().to_pandas()

@@ -1,17 +1,16 @@
 """Reading what says how items are alike: a file of tags, or one of similarities."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from raycls.data import cells, columns
-from raycls.data.columns import Role
 from raycls.data.dataset import Dataset
+from raycls.data.files import Reading
 from raycls.data.layout import Layout
 from raycls.data.named import fetch, lastfm_file
-from raycls.data.tables import open_table
+from raycls.data.readers import columns
+from raycls.data.readers.columns import Role
 from raycls.errors import RayclsError
 from raycls.study.item_graph import Descriptions, Similarities, Tags
 
@@ -20,15 +19,18 @@ logger = logging.getLogger(__name__)
 LASTFM_TAGS = lastfm_file("user_taggedartists.dat")
 
 _NUMBERED = "(item|artist)(id)?[{}](id)?"
-_ITEM = Role("item", "graph_item_column", (*columns.ITEM.usual, _NUMBERED.format("1a"), "source(id)?"), required=True)
-_TAG = Role("tag", "graph_link_column", ("tagid", "tag|genre|category|label"), required=True)
+_ITEM = Role(
+    "item", "graph_item_column", (*columns.ITEM.usual, _NUMBERED.format("1a"), "source(id)?"), required=True, position=0
+)
+_TAG = Role("tag", "graph_link_column", ("tagid", "tag|genre|category|label"), required=True, position=1)
 _SIMILAR = Role(
     "similar item",
     "graph_link_column",
     (_NUMBERED.format("2b"), "(similar|other|related|neighbou?r|target)(item|artist)?(id)?"),
     required=True,
+    position=1,
 )
-_WEIGHT = Role("weight", "graph_weight_column", ("similarity|weight|count", "score|strength|relevance"))
+_WEIGHT = Role("weight", "graph_weight_column", ("similarity|weight|count", "score|strength|relevance"), position=2)
 
 
 class DescriptionFile(Layout):
@@ -63,27 +65,19 @@ def load_descriptions(dataset: Dataset, file: DescriptionFile) -> Descriptions |
 
 
 def _read(path: str, file: DescriptionFile, link: Role) -> pd.DataFrame:
-    roles = _ITEM, link, _WEIGHT
-    table = open_table(path, lambda row: columns.is_header(row, roles, file))
-    if table.cells.empty:
+    reading = Reading.of(path, (_ITEM, link, _WEIGHT), file, "descriptions")
+    plan = reading.plan
+    if not plan.columns:
         raise RayclsError(f"{path} has no rows.")
-    width = table.cells.shape[1]
-    if not table.headings and not table.doubtful_start and width <= len(roles):
-        by_position = {role.option: role.wanted(file) or str(n) for n, role in enumerate(roles[:width], 1)}
-        file = file.model_copy(update=by_position)
-    found = columns.find_columns(table, roles, file)
-    if link is _SIMILAR and width > 2 and _WEIGHT not in found and _WEIGHT.wanted(file) is None:
+    if link is _SIMILAR and plan.width > 2 and _WEIGHT not in plan.columns and _WEIGHT.wanted(file) is None:
         raise RayclsError(f"Cannot tell which column of {path} is the similarity. Name it with {_WEIGHT.flag}.")
-    if table.headings:  # the header comes again when exports are joined end to end
-        is_header = cells.as_ids(table, found[_ITEM]) == table.headings[found[_ITEM]]
-        table = replace(table, cells=table.cells[~is_header])
-
-    rows = pd.DataFrame({"item": cells.as_ids(table, found[_ITEM]), "link": cells.as_ids(table, found[link])})
-    rows["weight"] = cells.as_numbers(table, found[_WEIGHT], _WEIGHT.flag) if _WEIGHT in found else 1.0
-    usable = ((rows["item"] != "") & (rows["link"] != "") & (rows["weight"] > 0)).to_numpy(bool)
+    read = reading.frame().astype({"item": "string[pyarrow]", link.name: "string[pyarrow]"})
+    rows = pd.DataFrame({"item": read["item"], "link": read[link.name], "weight": read.get("weight", 1.0)})
+    usable = (rows["weight"] > 0).to_numpy()
     if not usable.any():
         raise RayclsError(f"{path} has no row with two ids and a weight above zero.")
-    if not usable.all():
+    dropped = np.concatenate([rows.index[~usable], *(block.dropped["empty_ids"] for block in reading.blocks)])
+    if len(dropped):
         message = "Note: rows of %s without two ids and a weight above zero, dropped: %d (the first on line %d)"
-        logger.warning(message, path, (~usable).sum(), rows.index[~usable][0])
+        logger.warning(message, path, len(dropped), dropped.min())
     return rows[usable]

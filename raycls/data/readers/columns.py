@@ -3,18 +3,22 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from raycls.data.layout import DETECTED, Layout
-from raycls.data.tables import Table
+from raycls.data.readers.table import Table
 from raycls.errors import RayclsError
 
 _PEOPLE = "customer member visitor reviewer account client profile"
 _THINGS = "movie film artist product book song track album business venue poi game article video anime recipe"
+_ITEMS = f"(item|{_THINGS.replace(' ', '|')})(id)?s"
+_LABELS = {"0", "1", "-1", "0.0", "1.0", "-1.0", "true", "false", ""}
 _TIME_LIKE = r"[0-9]{9,}|[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}.*"
 
 
+@lru_cache(maxsize=4096)
 def _plain(heading: str) -> str:
-    """`User ID`, `userId` and RecBole's `user_id:token` are all `userid`."""
+    """Spell `User ID`, `userId` and RecBole's `user_id:token` all as `userid`."""
     return re.sub(r":(token|float)$|[\W_]", "", heading.casefold())
 
 
@@ -27,9 +31,12 @@ class Role:
     name: str
     option: str
     """The key of `Layout` that names its column."""
-    usual: Sequence[str]
+    usual: tuple[str, ...]
     """Patterns of plain headings, the surest first."""
     required: bool = False
+    """Required columns hold ids, and the others numbers or times."""
+    position: int | None = None
+    """Where a table without a header has it, if that does not depend on the table."""
 
     @property
     def flag(self) -> str:
@@ -48,15 +55,24 @@ class Role:
         return []
 
 
-USER = Role("user", "user_column", ("userid|uid", "user", _any_of(_PEOPLE, "(id)?"), "username"), required=True)
+USER = Role(
+    "user", "user_column", ("userid|uid", "user", _any_of(_PEOPLE, "(id)?"), "username"), required=True, position=0
+)
 ITEM = Role(
     "item",
     "item_column",
-    ("itemid|iid", "item", _any_of(_THINGS, "id"), "asin|isbn|sku", _any_of(_THINGS), "itemname"),
+    ("itemid|iid", "item", _any_of(_THINGS, "id"), "asin|isbn|sku", _any_of(_THINGS), "itemname", _ITEMS),
     required=True,
+    position=1,
 )
 RATING = Role("weight", "rating_column", ("ratings?", "stars|score", "weight", "count|plays|playcount"))
 TIME = Role("time", "time_column", ("timestamp", "datetime|createdat|unixtime|ts", "date", "time"))
+LABEL = Role(
+    "label",
+    "label_column",
+    ("label", "(is)?click(ed)?", "(is)?liked?", "y|target|relevant|relevance|feedback|response|interaction|interacted"),
+)
+"""1 for a like, and 0 for an item that was shown and passed over."""
 FRIEND_USER = Role(
     "user",
     "friend_user_column",
@@ -66,6 +82,7 @@ FRIEND_USER = Role(
         *USER.usual,
     ),
     required=True,
+    position=0,
 )
 FRIEND = Role(
     "friend",
@@ -73,17 +90,19 @@ FRIEND = Role(
     (
         _any_of("friend target dst to trustee trusted followee followed following", "(user|node)?(id)?"),
         "(user|node)(id)?[2b](id)?",
+        "friend(id)?s",
     ),
     required=True,
+    position=1,
 )
 TRUST = Role("trust", "trust_column", ("trust(value)?", "sign", "weight|value|rating|score|strength"))
 
-INTERACTION_ROLES = (USER, ITEM, RATING, TIME)
+INTERACTION_ROLES = (USER, ITEM, RATING, TIME, LABEL)
 FRIEND_ROLES = (FRIEND_USER, FRIEND, TRUST)
 
 
 def is_header(row: list[str], roles: Sequence[Role], layout: Layout) -> bool:
-    """Whether a row has a heading that the user named, or usual headings for both ids."""
+    """Tell whether a row has a heading that the user named, or usual headings for both ids."""
     named = [role for role in roles if not (role.wanted(layout) or "0").isdecimal() and role.wanted(layout) != "none"]
     return any(role.candidates(row, layout) for role in named) or all(
         role.candidates(row, DETECTED) for role in roles if role.required
@@ -91,7 +110,7 @@ def is_header(row: list[str], roles: Sequence[Role], layout: Layout) -> bool:
 
 
 def find_columns(table: Table, roles: Sequence[Role], layout: Layout) -> dict[Role, int]:
-    """The position of each role that the table has."""
+    """Return the position of each role that the table has."""
     named = {role: _named(table, role, layout) for role in roles if role.wanted(layout) not in (None, "none")}
     if len(set(named.values())) < len(named):
         raise RayclsError(f"{' and '.join(role.flag for role in named)} must name different columns.")
@@ -100,6 +119,8 @@ def find_columns(table: Table, roles: Sequence[Role], layout: Layout) -> dict[Ro
     for role in open_roles:
         fitting = _by_heading(table, role, layout) if table.headings else _by_position(table, role)
         free = [position for position in fitting if position not in found.values()]
+        if role == LABEL:
+            free = [position for position in free if _holds_labels(table, position, RATING in found, layout)]
         if role.required and (len(free) != 1 or (table.doubtful_start and not named)):
             raise _cannot_tell(table, role, roles)
         if len(free) > 1:
@@ -114,44 +135,48 @@ def _named(table: Table, role: Role, layout: Layout) -> int:
     found = role.candidates(table.headings or [], layout)
     if len(found) == 1:
         return found[0]
-    if wanted.isdecimal() and 1 <= int(wanted) <= table.cells.shape[1]:
+    if wanted.isdecimal() and 1 <= int(wanted) <= table.width:
         return int(wanted) - 1
     problem = "several columns" if found else "no column"
-    raise RayclsError(f"{table.source} has {problem} {wanted!r} ({role.flag}). {_describe(table)}")
+    raise RayclsError(f"{table.source} has {problem} {wanted!r} ({role.flag}). {table.describe()}")
 
 
 def _by_heading(table: Table, role: Role, layout: Layout) -> list[int]:
     headings = table.headings or []
     found = role.candidates(headings, layout)
-    if role is ITEM and not found:  # RecBole's item column has any name, but it is the token after the user's
+    if role == ITEM and not found:  # RecBole's item column has any name, but it is the token after the user's
         users = USER.candidates(headings, layout)
         return [n for n, heading in enumerate(headings) if heading.lower().endswith(":token") and n not in users][:1]
     return found
 
 
+def _holds_labels(table: Table, position: int, has_ratings: bool, layout: Layout) -> bool:
+    """Tell a 0/1 outcome from a record label, and from a `liked` that only adds to a rating."""
+    if layout.rating_column == "none" or (has_ratings and _plain((table.headings or [])[position]) != "label"):
+        return False
+    return {value.lower() for value in table.sample(position)} <= _LABELS
+
+
 def _by_position(table: Table, role: Role) -> list[int]:
-    width = table.cells.shape[1]
-    if table.from_matlab:  # Ciao and Epinions: user, item, category, rating, helpfulness, time
+    start, width = table.index_columns, table.width - table.index_columns
+    if table.is_pairs:
+        extras = {RATING: 2, TRUST: 2}
+    elif table.from_matlab:  # Ciao and Epinions: user, item, category, rating, helpfulness, time
         extras = {RATING: 3, TIME: 5, TRUST: 2}
-    elif width == 3 and table.cells[2].head(10).astype(str).str.fullmatch(_TIME_LIKE).all():
+    elif width == 3 and all(re.fullmatch(_TIME_LIKE, value) for value in table.sample(start + 2)[:10]):
         extras = {TIME: 2}
     else:
         extras = {RATING: 2, TIME: 3, TRUST: 2} if width <= 4 else {}
-    position = ({USER: 0, ITEM: 1, FRIEND_USER: 0, FRIEND: 1} | extras).get(role, width)
-    return [position] if position < width else []
-
-
-def _describe(table: Table) -> str:
-    if table.headings:
-        return f"Its columns are {table.headings[:20]}."
-    return f"Its first row is {[str(cell)[:40] for cell in table.cells.iloc[0, :20]]}."
+    position = extras.get(role, role.position if role.required or width <= 3 else None)
+    return [start + position] if position is not None and position < width else []
 
 
 def _cannot_tell(table: Table, role: Role, roles: Sequence[Role]) -> RayclsError:
-    first, second = (other.flag for other in roles if other.required)
+    flags = [other.flag for other in roles if other.required]
     fix = f"Name it with {role.flag}."
-    if table.cells.shape[1] < 2:
+    if table.width < 2:
         fix = "It needs two columns, separated by commas, tabs, semicolons or spaces."
     elif table.doubtful_start:
-        fix = f"If that is a header, name the columns with {first} and {second}; if not, pass {first} 1 {second} 2."
-    return RayclsError(f"Cannot tell which column of {table.source} is the {role.name}. {_describe(table)} {fix}")
+        by_position = " ".join(f"{flag} {position}" for position, flag in enumerate(flags, 1))
+        fix = f"If that is a header, name the columns with {' and '.join(flags)}; if not, pass {by_position}."
+    return RayclsError(f"Cannot tell which column of {table.source} is the {role.name}. {table.describe()} {fix}")
