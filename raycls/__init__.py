@@ -1,6 +1,6 @@
 """Train, compare and serve social recommenders.
 
-model = raycls.fit(interactions, friends)  # pandas frames, or paths
+model = raycls.fit(interactions, friends)  # frames, or paths
 model.recommend(["ann"], n=10)
 """
 
@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any
 from raycls.errors import RayclsError
 
 if TYPE_CHECKING:
-    from raycls.experiments.api import Recommender, check, fit, load
+    from raycls.api import check, fit, train
+    from raycls.recommender.recommender import Recommender, load
 
-__all__ = ["RayclsError", "Recommender", "check", "fit", "load"]
+__all__ = ["RayclsError", "Recommender", "check", "fit", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:
-    """The API is imported on first use, since it brings in torch and the command line often needs none."""
+    """Import the API on first use, so that `--help` answers at once and serving loads no training code."""
     if name not in __all__:
         raise AttributeError(f"module 'raycls' has no attribute {name!r}")
-    return getattr(import_module("raycls.experiments.api"), name)
+    home = "raycls.recommender.recommender" if name in ("Recommender", "load") else "raycls.api"
+    return getattr(import_module(home), name)

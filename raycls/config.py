@@ -11,7 +11,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from raycls.errors import RayclsError, unknown
 
-VERSION = "0.3.0"
+VERSION = "0.4.0"
+COLD_LIMIT = 20
+"""A cold user has at most this many training items."""
 _SHORT = reprlib.Repr()
 _SHORT.maxlevel, _SHORT.maxstring = 2, 80
 

@@ -7,12 +7,13 @@ import click
 
 from raycls.cli.check import check
 from raycls.cli.fit import fit
-from raycls.cli.recommend import recommend
+from raycls.cli.recommend import recommend, similar
 from raycls.cli.study import study
 from raycls.cli.sweep import sweep
 from raycls.cli.table import table
 from raycls.cli.train import train
 from raycls.errors import RayclsError
+from raycls.ops.memory import keep_freed_memory
 
 
 class Commands(click.Group):
@@ -33,11 +34,13 @@ def main() -> None:
     logger.handlers = [logging.StreamHandler()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+    keep_freed_memory()
 
 
 main.add_command(check)
 main.add_command(fit)
 main.add_command(recommend)
+main.add_command(similar)
 main.add_command(sweep)
 main.add_command(table)
 main.add_command(train)

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the line of every merged or dropped row.")
 def check(source: "str | OwnFiles", as_json: bool) -> None:
     """Describe the data, and say whether friends carry signal."""
+    from raycls.config import COLD_LIMIT
     from raycls.data.check import check as check_dataset
     from raycls.data.sources import load_dataset
-    from raycls.experiments.records import COLD_LIMIT
 
     found = check_dataset(load_dataset(source), COLD_LIMIT)
     click.echo(found.model_dump_json() if as_json else found.text())

@@ -1,6 +1,6 @@
 """`raycls fit`."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,31 +14,30 @@ if TYPE_CHECKING:
 @click.argument("model", required=False)
 @data_options
 @click.option("--out", metavar="MODEL_DIR", required=True, help="A new or empty folder, or a model to replace.")
+@click.option("--quick", is_flag=True, help="One quick fit, which measures nothing.")
+@click.option("--time-limit", type=float, metavar="SECONDS", help="Give the best model that can be found in this time.")
+@click.option("--try", "try_", metavar="MODEL", multiple=True, help="A further candidate; may be repeated.")
+@click.option("--like", metavar="MODEL_DIR", help="One fit with that model's choices, as for a nightly refresh.")
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change a setting of MODEL.")
 @click.option("--split", metavar="NAME", help="How to hold pairs out, such as random, temporal or cold-start.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="Seeds split and training [0].")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def fit(
-    model: str | None,
-    source: "str | OwnFiles",
-    out: str,
-    assignments: tuple[str, ...],
-    split: str | None,
-    seed: int,
-    as_json: bool,
-) -> None:
+def fit(source: "str | OwnFiles", out: str, assignments: tuple[str, ...], as_json: bool, **choices: Any) -> None:
     """Choose a model, say what friends add, and save it.
 
-    Without MODEL, a few that suit the data's size are compared on validation. The best is refitted on all the data.
+    Without MODEL, social-rerank is checked against simpler models on validation. The best is refitted on all the data.
     """
+    from raycls.api import fit_options
     from raycls.config import parse_assignments
     from raycls.data.sources import load_dataset
-    from raycls.experiments.fitting import fit_dataset, with_low_ratings
+    from raycls.experiments.choice import fit_dataset
     from raycls.recommender.folder import check_destination
+    from raycls.training.runtime import Runtime
 
+    options, min_rating = fit_options(settings=parse_assignments(assignments), **choices)
     check_destination(out)
-    fitted = fit_dataset(load_dataset(source), model, parse_assignments(assignments), split, seed)
-    if not isinstance(source, str):
-        fitted = with_low_ratings(fitted, source.interactions, source)
+    if not isinstance(source, str) and source.min_rating is None:
+        source = source.model_copy(update={"min_rating": min_rating})
+    fitted = fit_dataset(load_dataset(source), options, Runtime())
     fitted.save(out)
     click.echo(fitted.findings.model_dump_json() if as_json else fitted.findings)

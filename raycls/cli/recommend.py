@@ -1,14 +1,19 @@
-"""`raycls recommend`."""
+"""`raycls recommend` and `raycls similar`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from raycls.cli.options import OWN_FILE_OPTIONS
 from raycls.errors import RayclsError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from raycls.recommender.recommender import Recommender
 
 
 def layout_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -18,16 +23,31 @@ def layout_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return command
 
 
+def list_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    for option in (
+        click.option("--import", "modules", metavar="MODULE", multiple=True, help="The module of your own scorer."),
+        click.option(
+            "--exact-ids", is_flag=True, help="In CSV, leave ids such as =1+1 unmarked. Not for spreadsheets."
+        ),
+        click.option("--item-names", metavar="FILE", help="A table of items and their names, for a name column."),
+        click.option("--out", metavar="FILE", help="A .csv, .csv.gz or .parquet file, in place of standard output."),
+        click.option("-n", type=click.IntRange(min=1), metavar="N", default=10, help="The length of a list [10]."),
+        click.argument("folder", metavar="MODEL_DIR"),
+    ):
+        option(command)
+    return command
+
+
 @click.command()
-@click.argument("folder", metavar="MODEL_DIR")
+@list_options
 @click.option("--user", "users", metavar="ID", multiple=True, help="Only this user; may be repeated.")
-@click.option("-n", type=click.IntRange(min=1), metavar="N", default=10, help="Items in a list [10].")
-@click.option("--out", metavar="FILE", help="A .csv, .csv.gz or .parquet file, in place of standard output.")
+@click.option("--explain", is_flag=True, help="Add a reason to each item. Friends are counted, and not named.")
+@click.option("--name-friends", is_flag=True, help="Name the friends in reasons, which shows a user what they have.")
 @click.option("--exclude", metavar="FILE", help="Items that nobody gets, one id a line.")
-@click.option("--exact-ids", is_flag=True, help="In CSV, leave ids such as =1+1 unmarked. Not for spreadsheets.")
-@click.option("--import", "modules", metavar="MODULE", multiple=True, help="The module of your own scorer.")
-@click.option("--interactions", metavar="FILE", help="The items of people who joined after training.")
-@click.option("--friends", metavar="FILE", help="Their friendships.")
+@click.option("--only", metavar="FILE", help="Rank just these items. With a user column, each user's own.")
+@click.option("--include-seen", is_flag=True, help="Allow items that the user already likes.")
+@click.option("--interactions", metavar="FILE", help="Items that training did not see, of newcomers or known users.")
+@click.option("--friends", metavar="FILE", help="Friendships that training did not see.")
 @layout_options
 def recommend(
     folder: str,
@@ -35,40 +55,73 @@ def recommend(
     n: int,
     out: str | None,
     exclude: str | None,
+    only: str | None,
     exact_ids: bool,
     modules: tuple[str, ...],
-    interactions: str | None,
-    friends: str | None,
-    **layout: str | None,
+    **options: Any,
 ) -> None:
     """List unseen items as user,rank,item,score,source.
 
-    By default for every known user, or with --interactions or --friends for the newcomers in those files.
+    By default for every known user, or with --interactions, --friends or --only for the people in those files.
     """
-    from raycls.experiments.api import load
-    from raycls.ops.memory import keep_freed_memory
-    from raycls.recommender.exclusions import read_exclusions
-    from raycls.recommender.output import write_csv, write_file
+    from raycls.ops.blocks import map_here
+
+    inputs = (exclude, only, *(options[key] for key in ("interactions", "friends", "item_names")))
+    given = {key: value for key, value in options.items() if value is not None}
+    given |= {key: _File(path) for key, path in {"exclude": exclude, "items": only}.items() if path is not None}
+    listing = _open(folder, modules, out, inputs).listing(users or None, n, **given)
+    _write(map_here(type(listing).table, listing, listing.blocks), listing.schema, out, exact_ids)
+
+
+@click.command()
+@list_options
+@click.option("--item", "items", metavar="ID", multiple=True, help="List items like this one; may be repeated.")
+@click.option("--user", "users", metavar="ID", multiple=True, help="List people for this user to befriend.")
+def similar(
+    folder: str,
+    items: tuple[str, ...],
+    users: tuple[str, ...],
+    n: int,
+    out: str | None,
+    item_names: str | None,
+    exact_ids: bool,
+    modules: tuple[str, ...],
+) -> None:
+    """List similar items, or people to befriend."""
+    import pyarrow as pa
+
+    model = _open(folder, modules, out, [item_names])
+    found = model.similar(item=items or None, user=users or None, n=n, item_names=item_names)
+    table = pa.Table.from_pandas(found, preserve_index=False).replace_schema_metadata()
+    _write([table], table.schema, out, exact_ids)
+
+
+class _File(str):
+    """A path or a URI, as opposed to an id. A `Path` would drop one slash of `s3://`."""
+
+    def __fspath__(self) -> str:
+        return str(self)
+
+
+def _open(folder: str, modules: Iterable[str], out: str | None, inputs: Iterable[str | None]) -> "Recommender":
+    from raycls.recommender.recommender import load
     from raycls.storage import Location
 
-    if out and str(Location.of(out)) in (str(Location.of(path)) for path in (exclude, interactions, friends) if path):
+    if out and str(Location.of(out)) in (str(Location.of(path)) for path in inputs if path):
         raise RayclsError(f"--out would overwrite {out}, which is also an input.")
     for module in modules:
         try:
             import_module(module)
         except (ImportError, ValueError) as error:
             raise RayclsError(f"Cannot import {module!r}: {error}. Is its folder on PYTHONPATH?") from None
-    model = load(folder)
-    keep_freed_memory()
-    blocks = model.stream(
-        users or None,
-        n,
-        exclude=() if exclude is None else read_exclusions(exclude, model.audience.items),
-        interactions=interactions,
-        friends=friends,
-        **{key: value for key, value in layout.items() if value is not None},
-    )
+    return load(folder)
+
+
+def _write(blocks: "Iterable[pa.Table]", schema: "pa.Schema", out: str | None, exact_ids: bool) -> None:
+    from raycls.recommender.output import write_csv, write_file
+    from raycls.storage import Location
+
     if out is None:
-        write_csv(blocks, sys.stdout.buffer, exact_ids)
+        write_csv(blocks, schema, sys.stdout.buffer, exact_ids)
     else:
-        write_file(blocks, Location.of(out), exact_ids)
+        write_file(blocks, schema, Location.of(out), exact_ids)

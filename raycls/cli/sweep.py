@@ -50,10 +50,10 @@ def sweep(file: Path | None, out: str | None, dry_run: bool) -> None:
     for search in plan.searches:
         logger.info("The search's winner is in %s", search.write_winner(results))
 
-    names = {job.decided(results).experiment.name for job in plan.jobs}
-    if own_runs := [run for run in runs if run.record.name in names]:
+    outcomes = plan.outcomes(results)
+    if own_runs := [run for _, run in outcomes if run]:
         click.echo(render(own_runs))
         (results / "table.md").write(render(runs, "md").encode())
-    logger.info("%d of %d runs are in %s", len(own_runs), len(names), results)
+    logger.info("%d of %d runs are in %s", len(own_runs), len(outcomes), results)
     if failed:
         raise RayclsError(f"{len(failed)} failed: {printable('; '.join(failed))}. Run the sweep again to retry.")

@@ -22,8 +22,9 @@ def table(
     directory: str | None, format: str, cold: int | None, published: bool, against: str | None, plot: str | None
 ) -> None:
     """Print tables of the runs stored in DIR, a path or URI [$RAYCLS_RESULTS, or results]."""
+    from raycls.config import COLD_LIMIT
     from raycls.escaping import printable
-    from raycls.experiments.records import COLD_LIMIT, load_runs
+    from raycls.experiments.records import load_runs
     from raycls.report.published import published_notes
     from raycls.report.setups import benchmarks
     from raycls.report.tables import render

@@ -1,12 +1,10 @@
 """`raycls train`."""
 
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import click
 
 from raycls.cli.options import data_options
-from raycls.errors import RayclsError
 
 if TYPE_CHECKING:
     from raycls.data.sources import OwnFiles
@@ -35,36 +33,20 @@ def train(
 ) -> None:
     """One evaluated run of MODEL: select on validation, refit, test.
 
-    MODEL is clsrec, clsrec-ridge, bpr, diffnet, lightgcn, sociallgn, popular, social-ridge, social-rerank, or your own
-    module:Class.
+    MODEL is a built-in model such as clsrec, lightgcn or social-rerank, or your own module:Class.
     """
+    from raycls.api import run_experiment
     from raycls.config import parse_assignments
     from raycls.data.sources import load_dataset
-    from raycls.experiments.plan import Job, Plan
-    from raycls.experiments.records import is_finished, load_run, run_folder
-    from raycls.experiments.run import Experiment, Problem
-    from raycls.experiments.sweep_file import Resources
+    from raycls.experiments.problem import Problem
+    from raycls.experiments.run import Experiment
     from raycls.models.registry import resolve_settings
     from raycls.report.tables import render
-    from raycls.storage import results_folder
-    from raycls.training.runtime import Runtime, log_progress
 
     changes = parse_assignments(assignments)
-    resolve_settings(model, recipe=recipe, changes=changes)  # before any data is read or downloaded
+    resolve_settings(model, recipe, changes)  # before any data is read or downloaded
     experiment = Experiment.of(Problem.of(load_dataset(source), split, seed=seed), model, recipe, changes)
-    experiment.check_workers(workers)
-    with TemporaryDirectory(prefix="raycls-") as temporary:
-        results = results_folder(out or temporary)
-        if is_finished(results, experiment.name):
-            click.echo(f"This run is already in {results}.", err=True)
-        elif workers == 1:
-            results.check_writable()
-            experiment.run_into(results, Runtime(on_epoch=log_progress))
-        else:
-            results.check_writable()
-            from raycls.cluster.sweep import run_plan
-
-            if run_plan(Plan([], [Job(experiment, workers)]), Resources(), results):
-                raise RayclsError("The run failed.")
-        run = load_run(run_folder(results, experiment.name))
+    run = run_experiment(experiment, workers, out)
     click.echo(run.record.model_dump_json(indent=1) if as_json else render([run]))
+    if out is None:
+        click.echo("The run was not stored. To keep it for `raycls table`, pass --out DIR.", err=True)

@@ -57,7 +57,6 @@ def run_trials(
     at_once: int,
     scratch: Location,
     watcher: Watcher,
-    scheduler: Any = None,
 ) -> list[Any]:
     """What `function` gave for each task; None where it failed or was stopped, as `watcher` will have heard."""
     trainable = tune.with_parameters(_trial, function=function, tasks=tasks)
@@ -67,7 +66,7 @@ def run_trials(
         results = tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
             param_space={"index": tune.grid_search(list(range(len(tasks))))},
-            tune_config=tune.TuneConfig(max_concurrent_trials=at_once, reuse_actors=True, scheduler=scheduler),
+            tune_config=tune.TuneConfig(max_concurrent_trials=at_once, reuse_actors=True),
             run_config=tune.RunConfig(
                 name=f"tune-{uuid.uuid4().hex[:12]}",
                 storage_path=scratch.path,

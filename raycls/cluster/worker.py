@@ -19,17 +19,20 @@ from ray.tune.integration.ray_train import TuneReportCallback
 from raycls.cluster.session import Slot
 from raycls.cluster.stream import stream_epochs
 from raycls.cluster.trials import RETRIES
-from raycls.errors import DivergedError, RayclsError
+from raycls.errors import RayclsError
 from raycls.experiments.run import Experiment
-from raycls.ops.process_group import Team
+from raycls.experiments.search import Proposal
+from raycls.experiments.stored import StoredSearch
+from raycls.ops.memory import keep_freed_memory
+from raycls.ops.process_group import ProcessGroup
 from raycls.storage import Location
 from raycls.training.runtime import Progress, Runtime
 
 DRIVER_MARK = "driver"
 """A file in the scratch folder, by which a worker knows that it shares the driver's storage."""
 REPORT_SECONDS = 5
-TEAM_REPORT_EPOCHS = 10
-"""Train wants every worker to report at the same points, so a team counts epochs instead of seconds."""
+TRAIN_REPORT_EPOCHS = 10
+"""Train wants every worker to report at the same points, so they count epochs instead of seconds."""
 
 
 @dataclass(frozen=True)
@@ -54,50 +57,29 @@ class Placement:
 
     def run(self, experiment: Experiment) -> None:
         if self.workers > 1:  # starting Train costs some 20 CPU-seconds, which one worker can do without
-            return self._run_team(experiment)
-        reported_at = time.monotonic()
+            return self._run_on_train(experiment)
+        experiment.run_into(self.results, self._runtime(_reporter()))
 
-        def report(progress: Progress) -> None:
-            nonlocal reported_at
-            if time.monotonic() - reported_at > REPORT_SECONDS:
-                reported_at = time.monotonic()
-                tune.report(_as_report(progress))
+    def score(self, task: tuple[StoredSearch, Proposal]) -> None:
+        """Run one trial of a search, and store it."""
+        search, proposal = task
+        search.store(self.results, proposal.run(self._runtime(_reporter())))
 
-        experiment.run_into(self.results, self._runtime(report))
-
-    def score(self, candidate: Experiment) -> None:
-        """Report a search candidate's validation curve to Tune, which may stop it early."""
-        started = time.perf_counter()
-        curve: list[tuple[int, float]] = []
-
-        def report(progress: Progress) -> None:
-            if progress.look:
-                curve.append((progress.epoch, progress.look.validation))
-                so_far = {"best": max(score for _, score in curve), "seconds": time.perf_counter() - started}
-                tune.report(_as_report(progress) | so_far | {"curve": list(curve)})
-
-        try:
-            history = candidate.select(self._runtime(report))
-        except DivergedError:  # a fair outcome of a search: without a curve, the candidate cannot win
-            tune.report({"curve": [], "seconds": time.perf_counter() - started})
-            return
-        if not curve:  # a closed-form model has no epochs
-            report(Progress("select", 0, 1, history.best))
-
-    def _runtime(self, on_epoch: Callable[[Progress], None]) -> Runtime:
+    def _runtime(self, on_progress: Callable[[Progress], None]) -> Runtime:
         if not (self.scratch / DRIVER_MARK).exists():
             raise RayclsError(f"A node cannot see {self.results}. Give --out a bucket or a shared mount.")
         torch.set_num_threads(self.slot.threads)
+        keep_freed_memory()
         if self.workers == 1:
-            team, device = Team(), torch.device("cuda" if self.slot.on_gpu else "cpu")
+            group, device = ProcessGroup(), "cuda" if self.slot.on_gpu else "cpu"
         else:
-            team, device = Team.of_process_group(), get_device()
+            group, device = ProcessGroup.current(), str(get_device())
         feed = partial(stream_epochs, self.scratch)
-        return Runtime(team, device, feed, on_epoch, checkpoint_seconds=self.checkpoint_seconds)
+        return Runtime(group, device, feed, on_progress, checkpoint_seconds=self.checkpoint_seconds)
 
-    def _run_team(self, experiment: Experiment) -> None:
+    def _run_on_train(self, experiment: Experiment) -> None:
         trainer = TorchTrainer(
-            _team_member,
+            _train_worker,
             train_loop_config={"placement": self, "experiment": experiment},
             torch_config=_FileRendezvous(folder=self.rendezvous) if self.rendezvous else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
@@ -119,9 +101,21 @@ class Placement:
             raise RayclsError(str(named[0] if named else error)) from error
 
 
-def _team_member(config: dict[str, Any]) -> None:
+def _reporter() -> Callable[[Progress], None]:
+    reported_at = time.monotonic()
+
     def report(progress: Progress) -> None:
-        if progress.epoch % TEAM_REPORT_EPOCHS == 0:
+        nonlocal reported_at
+        if time.monotonic() - reported_at > REPORT_SECONDS:
+            reported_at = time.monotonic()
+            tune.report(_as_report(progress))
+
+    return report
+
+
+def _train_worker(config: dict[str, Any]) -> None:
+    def report(progress: Progress) -> None:
+        if progress.epoch % TRAIN_REPORT_EPOCHS == 0:
             ray.train.report(_as_report(progress))
 
     placement: Placement = config["placement"]

@@ -1,6 +1,6 @@
 """Interactions and friendships by row number, with all that their files held."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -64,6 +64,9 @@ class TrainingData:
     """Binary, users × items."""
     friends: sparse.csr_array
     """Binary and symmetric, users × users."""
+
+    def without_friends(self) -> Self:
+        return replace(self, friends=sparse.csr_array(self.friends.shape, dtype=np.float32))
 
 
 @dataclass(frozen=True)

@@ -1,59 +1,98 @@
-"""Precision, Recall and NDCG for each user."""
+"""Metrics, as small objects with a cut-off."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
-from raycls.data.dataset import TrainingData, row_counts
-from raycls.experiments.records import CUTOFFS, USER_COLUMNS
-from raycls.models.scorers import Scorer
-from raycls.ops.memory import releasing_memory
-from raycls.ops.process_group import Team
-from raycls.ops.topk import top_items, user_blocks
+from raycls.errors import RayclsError, unknown
 
-ALONE = Team()
+DEPTH = 100
+"""A run keeps the ranks of its users' test items down to this one."""
 
 
-def list_metrics(
-    lists: np.ndarray, truth: sparse.csr_array, cutoffs: tuple[int, ...] = CUTOFFS
-) -> dict[str, np.ndarray]:
-    """Metrics of [users, k] item rows, where -1 is no item, against each user's row of `truth`."""
-    users, items = truth.nonzero()
-    width = np.int64(truth.shape[1])
-    hits = np.isin(np.arange(len(lists))[:, None] * width + lists, users * width + items) & (lists >= 0)
-    relevant = row_counts(truth)
-    gains = 1 / np.log2(np.arange(max(cutoffs)) + 2)
-    metrics = {}
-    for k in cutoffs:
-        top = hits[:, :k]
-        metrics[f"precision@{k}"] = top.sum(axis=1) / k
-        metrics[f"recall@{k}"] = top.sum(axis=1) / relevant
-        metrics[f"ndcg@{k}"] = (top * gains[: top.shape[1]]).sum(axis=1) / gains.cumsum()[np.minimum(relevant, k) - 1]
-    return metrics
+def _ndcg(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+    gains = 1 / np.log2(np.arange(hits.shape[1]) + 2)
+    return (hits * gains).sum(axis=1) / gains.cumsum()[np.minimum(relevant, len(gains)) - 1]
 
 
-def evaluate(scorer: Scorer, data: TrainingData, held_out: sparse.csr_array, team: Team = ALONE) -> pd.DataFrame:
-    """A row for each user with a held-out item, ranking all that they lack in `data`. The team divides the users."""
-    known, items = data.interactions.shape
-    users = np.flatnonzero(row_counts(held_out))
-    k = max(CUTOFFS)
-    # Whole blocks are dealt out, so a user's scores are computed in the same company whatever the team's size.
-    blocks = list(user_blocks(users[users < known], items))
-    my_blocks = releasing_memory(blocks[team.share(len(blocks))])
-    mine = [top_items(scorer.scores(block), data.interactions[block], k)[0] for block in my_blocks]
-    lists = [block for share in team.gather(mine) for block in share]
+def _average_precision(hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+    return (hits * hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)).sum(axis=1) / relevant
 
-    # Users whom only the test file names get what they would be served: the popular items.
-    popular = np.argsort(-data.interactions.sum(axis=0), kind="stable")[:k]
-    lists.append(np.tile(np.pad(popular, (0, k - len(popular)), constant_values=-1), ((users >= known).sum(), 1)))
 
-    def by_user(matrix: sparse.csr_array) -> np.ndarray:
-        return np.pad(row_counts(matrix), (0, held_out.shape[0] - matrix.shape[0]))[users]
+BY_USER: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "precision": lambda hits, relevant: hits.mean(axis=1),
+    "recall": lambda hits, relevant: hits.sum(axis=1) / relevant,
+    "ndcg": _ndcg,
+    "hit": lambda hits, relevant: hits.any(axis=1).astype(float),
+    "mrr": lambda hits, relevant: hits.any(axis=1) / (hits.argmax(axis=1) + 1),
+    "map": _average_precision,
+}
+"""From [users, k] hits and each user's number of test items. They are defined as in trec_eval."""
+TOTALS = ("coverage", "popularity")
+"""Figures of all lists together, which have no value by user."""
 
-    counts = {
-        "train_items": by_user(data.interactions),
-        "test_items": by_user(held_out),
-        "friends": by_user(data.friends),
-    }
-    metrics = list_metrics(np.concatenate(lists), held_out[users])
-    return pd.DataFrame({"user_row": users, **counts, **metrics})[list(USER_COLUMNS)]
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    k: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read a metric that is written like `ndcg@10`."""
+        name, _, cutoff = text.strip().lower().partition("@")
+        if name not in (*BY_USER, *TOTALS):
+            raise unknown("metric", name, (*BY_USER, *TOTALS))
+        if not re.fullmatch("[0-9]{1,3}", cutoff) or not 1 <= int(cutoff) <= DEPTH:
+            raise RayclsError(f"{text!r} needs a cut-off from 1 to {DEPTH}, as in {name}@10.")
+        return cls(name, int(cutoff))
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.k}"
+
+    @property
+    def is_total(self) -> bool:
+        return self.name in TOTALS
+
+    def by_user(self, hits: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+        """Return each user's value.
+
+        Args:
+            hits: [users, at least k]: whether each place of a user's list holds a test item.
+            relevant: Each user's number of test items.
+        """
+        return BY_USER[self.name](hits[:, : self.k], relevant)
+
+
+def parse_metrics(names: str | Sequence[str]) -> list[Metric]:
+    """Read metrics from a list of names, or from names separated by commas. Each is kept once."""
+    return list(dict.fromkeys(map(Metric.parse, names.split(",") if isinstance(names, str) else names)))
+
+
+def list_totals(lists: np.ndarray, item_shares: np.ndarray) -> dict[str, list[float]]:
+    """Return each of `TOTALS` at every cut-off, or nothing if no item was listed.
+
+    Coverage is the share of the catalogue that is in some list. Popularity is the mean, over listed items, of the share
+    of training users who have the item.
+
+    Args:
+        lists: [users, depth] item rows, where -1 is no item.
+        item_shares: For each item, the share of training users who have it.
+    """
+    is_listed = lists >= 0
+    if not is_listed[:, 0].any():
+        return {}
+    best_places = np.full(len(item_shares), lists.shape[1])
+    np.minimum.at(best_places, lists[is_listed], is_listed.nonzero()[1])
+    coverage = np.bincount(best_places, minlength=lists.shape[1] + 1)[:-1].cumsum() / len(item_shares)
+    popularity = (item_shares[lists] * is_listed).sum(axis=0, dtype=float).cumsum() / is_listed.sum(axis=0).cumsum()
+    return {"coverage": coverage.round(7).tolist(), "popularity": popularity.round(7).tolist()}
+
+
+STANDARD = tuple(Metric(name, k) for name in ("precision", "recall", "ndcg") for k in (10, 20))
+"""What a table shows by default, and what every run stores by name."""
+SELECTION = Metric("ndcg", 10)
+"""What chooses epochs, settings and models."""

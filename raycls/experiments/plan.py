@@ -1,17 +1,20 @@
 """A sweep spelt out run by run. Making the plan finds a user's mistakes, before Ray starts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 from raycls.data.sources import load_dataset
 from raycls.errors import RayclsError, unknown
-from raycls.experiments.records import is_finished
-from raycls.experiments.run import Experiment, Problem
+from raycls.experiments.problem import Problem
+from raycls.experiments.records import Run
+from raycls.experiments.run import Experiment
 from raycls.experiments.search import Search
+from raycls.experiments.space import Range, Space, parse_space
+from raycls.experiments.stored import StoredSearch, stored_run
 from raycls.experiments.sweep_file import ModelEntry, Sweep
-from raycls.models.registry import resolve_settings
+from raycls.models.registry import find_model, resolve_settings
 from raycls.storage import Location
 
 MAX_RUNS = 10_000
@@ -22,35 +25,36 @@ class Job:
     experiment: Experiment
     workers: int | None
     """None leaves the count to the machine or cluster."""
-    search: Search | None = None
+    search: StoredSearch | None = None
     """Whose winner will replace the experiment's settings."""
 
     def decided(self, results: Location) -> "Job":
-        if not self.search:
-            return self
-        settings = type(self.experiment.settings).parse(self.search.winner(results).settings)
-        return Job(replace(self.experiment, settings=settings), self.workers)
+        return Job(self.experiment.having(self.search.winner(results).settings), self.workers) if self.search else self
 
 
 @dataclass(frozen=True)
 class Plan:
-    searches: list[Search]
+    searches: list[StoredSearch]
     jobs: list[Job]
 
-    def waiting(self, results: Location) -> list[Job]:
-        """The runs that are not stored yet, each once. All searches must have ended."""
+    def outcomes(self, results: Location) -> list[tuple[Job, Run | None]]:
+        """Return each distinct job, with its run if that is stored. All searches must have ended."""
         jobs = {job.experiment.name: job for job in (job.decided(results) for job in self.jobs)}
-        return [job for name, job in jobs.items() if not is_finished(results, name)]
+        return [(job, stored_run(results, job.experiment)) for job in jobs.values()]
+
+    def waiting(self, results: Location) -> list[Job]:
+        return [job for job, run in self.outcomes(results) if not run]
 
     def describe(self, results: Location) -> Iterator[str]:
-        for search in self.searches:
-            yield f"search  {search.name}: {len(search.waiting(results))} of {len(search.candidates)} trials to run"
+        for stored in self.searches:
+            left = stored.search.budget - len(stored.trials(results)) if stored.waiting(results) else 0
+            yield f"search  {stored.name}: {left} of {stored.search.budget} trials to run"
         for job in self.jobs:
             if job.search and job.search.waiting(results):
                 yield f"to run  {job.experiment.title}, with the search's winner"
             else:
                 experiment = job.decided(results).experiment
-                yield f"{'stored' if is_finished(results, experiment.name) else 'to run'}  {experiment.title}"
+                yield f"{'stored' if stored_run(results, experiment) else 'to run'}  {experiment.title}"
 
 
 def make_plan(sweep: Sweep) -> Plan:
@@ -61,7 +65,7 @@ def make_plan(sweep: Sweep) -> Plan:
     for entry, changes in combinations:  # before any data is read or downloaded
         _check_settings(entry, changes)
 
-    searches: list[Search] = []
+    searches: list[StoredSearch] = []
     jobs: list[Job] = []
     for dataset in map(load_dataset, sweep.datasets):
         graphs, seeds = {entry.friends for entry in sweep.models}, sweep.seeds or [0]
@@ -69,12 +73,15 @@ def make_plan(sweep: Sweep) -> Plan:
         for entry, changes in combinations:
             # Where the seed draws the split, one seed's validation pairs are another's test pairs: each split
             # therefore gets its own search.
-            by_split: dict[str, Search] = {}
+            by_split: dict[str, StoredSearch] = {}
             for seed in seeds:
                 problem = problems[entry.friends, seed]
-                if entry.search and problem.split.hash not in by_split:
-                    by_split[problem.split.hash] = Search.of(problem, entry, changes, sweep.search_trials)
                 experiment = Experiment.of(problem, entry.name, entry.recipe, changes)
+                if (space := _space(entry, changes)) and problem.split.hash not in by_split:
+                    # The start is the bare recipe, so that shipping a search's winner does not change the search.
+                    start = experiment.having(resolve_settings(entry.name, entry.recipe, changes).model_dump())
+                    search = Search(start, space, sweep.search_trials)
+                    by_split[problem.split.hash] = StoredSearch(search, [*changes, *space])
                 workers = entry.workers or (1 if experiment.max_workers == 1 else sweep.workers)
                 experiment.check_workers(workers or 1)
                 if sweep.seeds:
@@ -83,13 +90,21 @@ def make_plan(sweep: Sweep) -> Plan:
     return Plan(searches, jobs)
 
 
+def _space(entry: ModelEntry, changes: dict[str, Any]) -> Space:
+    if entry.search != "default":
+        return entry.search
+    return {key: values for key, values in parse_space(find_model(entry.name).space).items() if key not in changes}
+
+
 def _check_settings(entry: ModelEntry, changes: dict[str, Any]) -> None:
-    settings = resolve_settings(entry.name, recipe=entry.recipe, changes=changes).model_dump()
-    for key in entry.search:
+    settings, space = resolve_settings(entry.name, entry.recipe, changes).model_dump(), _space(entry, changes)
+    if space and (settings.get("epochs") or "epochs" in space):
+        raise RayclsError("A search chooses the epoch on validation, so it cannot take `epochs`. Set `max_epochs`.")
+    for key, values in space.items():
         if key not in settings:
             raise unknown(f"{entry.name} setting", key, settings)
-    if entry.search and (settings.get("epochs") or "epochs" in entry.search):
-        raise RayclsError("A search chooses the epoch on validation, so it cannot take `epochs`. Set `max_epochs`.")
+        for value in (*values.ends, values.rounded(sum(values.ends) / 2)) if isinstance(values, Range) else values:
+            resolve_settings(entry.name, entry.recipe, changes | {key: value})
 
 
 def _grid(entry: ModelEntry) -> list[dict[str, Any]]:

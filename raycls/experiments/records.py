@@ -1,37 +1,32 @@
-"""The stored form of a run: a JSON record beside per-user metrics in Parquet."""
+"""The stored form of a run: a JSON record beside a Parquet table of its test users."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from raycls.config import COLD_LIMIT
 from raycls.errors import RayclsError
+from raycls.evaluation.metrics import DEPTH, STANDARD, Metric, parse_metrics
 from raycls.storage import Location, from_parquet, to_parquet
+from raycls.training.history import CurvePoint
 
-FORMAT_VERSION = 1
-COLD_LIMIT = 20
-"""A cold user has at most this many training items."""
-CUTOFFS = (10, 20)
-METRICS = tuple(f"{name}@{cutoff}" for name in ("precision", "recall", "ndcg") for cutoff in CUTOFFS)
-SELECTION_METRIC = "ndcg@10"
+FORMAT_VERSION = 2
+METRICS = tuple(map(str, STANDARD))
 USER_COLUMNS = ("user_row", "train_items", "test_items", "friends", *METRICS)
+"""What every format holds of a user. Format 2 adds `user`, their id, and `ranks`, those of their test items."""
+FORMAT_1_BASELINES = ("popular", "bpr", "diffnet", "lightgcn", "sociallgn")
+"""Format 1 did not say whether a model is a baseline."""
 
 
 class NewerFormatError(RayclsError):
     """Such a run is not damaged, so it must not be redone and overwritten."""
-
-
-class CurvePoint(BaseModel):
-    """One look at the validation set."""
-
-    epoch: int
-    loss: float | None
-    seconds: float
-    """Sampling and training time so far."""
-    validation: float
 
 
 class Record(BaseModel):
@@ -45,6 +40,8 @@ class Record(BaseModel):
     setup_hash: str
     """Equal for runs that differ in nothing but the seed."""
     model: str
+    baseline: bool = False
+    """Whether tables test other models against this one."""
     dataset: str
     split: str
     variant: str
@@ -54,26 +51,73 @@ class Record(BaseModel):
     friends: str
     """The friend graph used: `real`, or the control `none` or `rewired`."""
     settings: dict[str, Any]
+    chosen: dict[str, Any] = {}
+    """The settings that this run chose on validation, in place of their starting values above."""
     method: int
+    """The version of the sampling, the loop and the evaluation."""
+    model_version: int | None = None
+    source_hash: str = ""
+    """Of the code of a user's own model."""
     data_hash: str
     split_hash: str
     counts: dict[str, int]
     epochs: int
     seconds_per_epoch: float
+    cpu_seconds: float | None = None
+    """Of the final fit and the test users' lists, over all workers. Selection is left out."""
+    losses: dict[str, float] = {}
+    """The named parts of the last epoch's loss."""
     validation: float | None
     """NDCG@10 on validation at the chosen epoch; null when the epochs were fixed."""
     curve: list[CurvePoint]
     users: dict[str, int]
     metrics: dict[str, dict[str, float | None]]
+    totals: dict[str, dict[str, list[float]]] = {}
+    """By group, `coverage` and `popularity` at each cut-off from 1."""
     versions: dict[str, str]
     hardware: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Run:
+    """An evaluated run."""
+
     record: Record
     users: pd.DataFrame
     """A row for each user with a test item: `USER_COLUMNS`, then whatever the model says about its users."""
+
+    def by_user(self, metric: Metric) -> pd.Series:
+        """Return each user's value of a metric, with the index of `users`. It is NaN where the run cannot tell."""
+        if str(metric) in self.users:
+            return self.users[str(metric)].astype(float)
+        if metric.is_total or "ranks" not in self.users:
+            return pd.Series(np.nan, self.users.index)
+        return pd.Series(metric.by_user(self._hits, self.users["test_items"].to_numpy()), self.users.index)
+
+    def mean(self, metric: Metric, group: str = "all", cold_limit: int = COLD_LIMIT) -> float:
+        """Return a metric for `all` or `cold` users, or NaN if the run cannot tell."""
+        if not metric.is_total:
+            return self.by_user(metric)[user_groups(self.users, cold_limit)[group].index].mean()
+        totals = self.record.totals.get(group) if group == "all" or cold_limit == COLD_LIMIT else None
+        return totals[metric.name][metric.k - 1] if totals else np.nan
+
+    def metrics(self, metrics: str | Sequence[str] = METRICS, cold: int = COLD_LIMIT) -> pd.DataFrame:
+        """Return a frame with a row for each metric, and the columns `all` and `cold`.
+
+        Args:
+            metrics: Names such as `ndcg@5`, in a list or separated by commas.
+            cold: The most training items of a cold user.
+        """
+        parsed = parse_metrics(metrics)
+        means = {group: [self.mean(metric, group, cold) for metric in parsed] for group in ("all", "cold")}
+        return pd.DataFrame(means, pd.Index(map(str, parsed), name="metric"))
+
+    @cached_property
+    def _hits(self) -> np.ndarray:
+        ranks = pa.array(self.users["ranks"], pa.list_(pa.uint8()))
+        hits = np.zeros((len(ranks), DEPTH), bool)
+        hits[ranks.value_parent_indices().to_numpy(), ranks.flatten().to_numpy() - 1] = True
+        return hits
 
 
 def user_groups(users: pd.DataFrame, cold_limit: int = COLD_LIMIT) -> dict[str, pd.DataFrame]:
@@ -88,7 +132,7 @@ def save_run(results: Location, run: Run) -> None:
     """Store a run, in place of a damaged copy if there is one."""
     folder = run_folder(results, run.record.name)
     files = {
-        "users.parquet": to_parquet(pa.table({name: column.to_numpy() for name, column in run.users.items()})),
+        "users.parquet": to_parquet(pa.Table.from_pandas(run.users, preserve_index=False).replace_schema_metadata()),
         "record.json": run.record.model_dump_json(indent=1).encode() + b"\n",
     }
     if not folder.exists():
@@ -97,7 +141,7 @@ def save_run(results: Location, run: Run) -> None:
         except OSError:
             if not folder.exists():  # otherwise another sweep has just stored the same run
                 raise
-    if not is_finished(results, run.record.name):
+    if not finished_run(results, run.record.name):
         for name, content in files.items():
             (folder / name).write(content)
 
@@ -109,6 +153,8 @@ def load_run(folder: Location) -> Run:
             raise NewerFormatError(
                 f"{folder} was written by a newer raycls (format {fields['format']}). Upgrade to read it."
             )
+        if fields["format"] == 1:
+            fields["baseline"] = fields["model"] in FORMAT_1_BASELINES
         record = Record.model_validate(fields)
         users = from_parquet((folder / "users.parquet").read()).to_pandas()
         if set(USER_COLUMNS) - set(users.columns) or len(users) != record.users["all"]:
@@ -131,11 +177,11 @@ def load_runs(results: Location) -> tuple[list[Run], list[str]]:
     return runs, problems
 
 
-def is_finished(results: Location, name: str) -> bool:
+def finished_run(results: Location, name: str) -> Run | None:
+    """Return the run of this name, unless it is missing or damaged."""
     try:
-        load_run(run_folder(results, name))
+        return load_run(run_folder(results, name))
     except NewerFormatError:
         raise
     except RayclsError:
-        return False
-    return True
+        return None

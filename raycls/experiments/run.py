@@ -1,58 +1,55 @@
-"""One run: split, select on validation, refit on all of training, test once, record."""
+"""One run: select on validation, refit on all of training, test once, record."""
 
+import logging
 import os
 import platform
 import re
+import sys
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any, Self
 
-import torch
-from scipy import sparse
-
 from raycls.config import VERSION, Settings, content_hash
-from raycls.data.dataset import Dataset, TrainingData, friend_matrix
-from raycls.data.rewiring import rewire
 from raycls.data.sampling import SHARDS
-from raycls.data.splits import Split, make_split
-from raycls.errors import RayclsError, unknown
-from raycls.evaluation.metrics import evaluate
-from raycls.experiments.records import METRICS, Record, Run, save_run, user_groups
-from raycls.models.base import GradientSettings, Model
-from raycls.models.registry import find_model, resolve_settings
+from raycls.errors import RayclsError
+from raycls.evaluation.holdout import Holdout
+from raycls.experiments.problem import Problem
+from raycls.experiments.records import Record, Run, save_run
+from raycls.experiments.scoring import score_lists
+from raycls.models.model import Model
+from raycls.models.registry import find_model, resolve_settings, searched_settings
+from raycls.models.retrieval import Retriever
+from raycls.models.source import source_hash
+from raycls.recommender.ranking import Ranker
 from raycls.storage import Location, work_folder
-from raycls.training.checkpoints import History, discard_checkpoints
-from raycls.training.loop import fit, select
+from raycls.training.fitting import fit, has_epochs, select, served_profiles
+from raycls.training.history import History
 from raycls.training.runtime import Runtime
 
-METHOD_VERSION = 2
-"""Raise this when a change to the sampling, the loop or the metrics changes the numbers."""
-FRIEND_GRAPHS = ("real", "none", "rewired")
+logger = logging.getLogger(__name__)
+
+METHOD_VERSION = 3
+"""Raise this when a change to the sampling, the loop, the evaluation or a shared default changes the numbers."""
+LADDER_STEPS = 3
+"""How far from its start a setting on a model's ladder is tried."""
 
 
 @dataclass(frozen=True)
-class Problem:
-    """The data side of a run, which many models share."""
+class Selection:
+    """What validation chose."""
 
-    dataset: str
-    data_hash: str
-    split: Split
-    friend_graph: str
-    friends: sparse.csr_array
-    seed: int
+    experiment: "Experiment"
+    """With nothing left to choose."""
+    history: History
+    retriever: Retriever | None = None
+    """The validated model, if it has no epochs."""
 
-    @classmethod
-    def of(cls, dataset: Dataset, split: str | None = None, friend_graph: str = "real", seed: int = 0) -> Self:
-        if friend_graph not in FRIEND_GRAPHS:
-            raise unknown("friend graph", friend_graph, FRIEND_GRAPHS)
-        links = dataset.links[:0] if friend_graph == "none" else dataset.links
-        friends = friend_matrix(rewire(links, seed) if friend_graph == "rewired" else links, len(dataset.users))
-        divided = make_split(dataset, split, seed)
-        # A test file is data too: runs against different ones must not share a table.
-        data_hash = content_hash(dataset.hash, *divided.test.nonzero()) if divided.name == "given" else dataset.hash
-        return cls(dataset.name, data_hash, divided, friend_graph, friends, seed)
+    @property
+    def score(self) -> float:
+        return self.history.best.validation
 
 
 @dataclass(frozen=True)
@@ -63,39 +60,61 @@ class Experiment:
     model: str
     recipe: str
     settings: Settings
+    ladder: dict[str, float]
+    """The settings that are still to be chosen on validation, with the factor between one try and the next."""
+    source_hash: str
 
     @classmethod
     def of(cls, problem: Problem, model: str, recipe: str = "tuned", changes: Mapping[str, Any] | None = None) -> Self:
-        """Refuses now whatever would fail later."""
-        experiment = cls(problem, model, recipe, resolve_settings(model, problem.dataset, recipe, changes))
-        experiment.kind.check_size(*problem.split.fit.shape)
-        if experiment.kind.social and problem.friend_graph != "none" and not problem.friends.nnz:
-            raise RayclsError(f"{model} needs friends: give a file with --friends, or choose lightgcn, bpr or popular.")
-        return experiment
+        """Apply the recipe, this split's searched settings and `changes`. Whatever would fail later is refused now."""
+        model_class = find_model(model)
+        searched = searched_settings(model, problem.dataset, problem.split.name) if recipe == "tuned" else {}
+        given = searched | dict(changes or {})
+        settings = resolve_settings(model, recipe, given)
+        is_open = recipe == "tuned" and not getattr(settings, "epochs", None)
+        ladder = {key: factor for key, factor in model_class.ladder.items() if is_open and key not in given}
+        model_class.check_size(problem.refit_data, settings)
+        if (
+            model_class.social
+            and model_class.needs_friends
+            and problem.friend_graph != "none"
+            and not problem.friends.nnz
+        ):
+            raise RayclsError(
+                f"{model} needs friends: give a file with --friends, or choose social-rerank or lightgcn."
+            )
+        return cls(problem, model, recipe, settings, ladder, source_hash(model_class))
+
+    def having(self, changes: Mapping[str, Any]) -> Self:
+        """Return this experiment with these changes, and with all its settings fixed."""
+        return self.of(self.problem, self.model, self.recipe, self.settings.model_dump() | dict(changes))
 
     @property
-    def kind(self) -> type[Model]:
+    def model_class(self) -> type[Model]:
         return find_model(self.model)
 
     @cached_property
     def variant(self) -> str:
-        defaults = resolve_settings(self.model, self.problem.dataset, self.recipe).model_dump()
-        changed = {key: value for key, value in self.settings.model_dump().items() if value != defaults[key]}
+        """What differs from the model's defaults on this data."""
+        searched = searched_settings(self.model, self.problem.dataset, self.problem.split.name)
+        defaults = resolve_settings(self.model, self.recipe, searched if self.recipe == "tuned" else {}).model_dump()
+        is_open = self.recipe == "tuned" and not getattr(self.settings, "epochs", None)
+        pinned = self.model_class.ladder.keys() - self.ladder.keys() - searched.keys() if is_open else set()
+        changed = {key: value for key, value in self.settings if value != defaults[key] or key in pinned}
         controls = {"recipe": self.recipe, "friends": self.problem.friend_graph}
         changed = {key: value for key, value in controls.items() if value not in ("tuned", "real")} | changed
         return " ".join(f"{key}={_brief(value)}" for key, value in changed.items())
 
     @cached_property
     def setup_hash(self) -> str:
-        problem, method = self.problem, (METHOD_VERSION, self.kind.method)
-        data = (problem.dataset, problem.data_hash, problem.split.name, problem.friend_graph)
-        return content_hash(*data, self.model, self.recipe, self.settings.model_dump(mode="json"), method)
+        """Settings at their declared defaults are left out, so that adding a setting renames no run."""
+        settings = self.settings.model_dump(mode="json", exclude_defaults=True)
+        code = METHOD_VERSION, self.model_class.method, self.source_hash
+        return content_hash(*self.problem.identity, self.model, self.recipe, settings, self.ladder, code)
 
     @cached_property
     def name(self) -> str:
-        problem = self.problem
-        readable = re.sub(r"[^A-Za-z0-9]+", "-", f"{problem.dataset[:40]} {self.model[:40]} seed{problem.seed}")
-        return f"{readable.strip('-')}-{content_hash(self.setup_hash, problem.split.hash, problem.seed)[:12]}"
+        return run_name(self.problem, self.model, self.setup_hash)
 
     @property
     def title(self) -> str:
@@ -104,79 +123,101 @@ class Experiment:
     @property
     def max_workers(self) -> int:
         """Each worker needs a shard of the samples and a column of the embeddings."""
-        return min(SHARDS, self.settings.dim) if isinstance(self.settings, GradientSettings) else 1
+        return min(SHARDS, dict(self.settings)["dim"]) if has_epochs(self.settings) else 1
 
     def check_workers(self, workers: int) -> None:
         if not 1 <= workers <= self.max_workers:
             allowed = "exactly 1 worker" if self.max_workers == 1 else f"1 to {self.max_workers} workers"
             raise RayclsError(f"{self.model} runs on {allowed}, not {workers}.")
 
-    def select(self, runtime: Runtime) -> History:
-        """The validation curve. Nothing here sees the test set."""
-        problem = self.problem
-        data = TrainingData(problem.split.fit, problem.friends)
-        return select(self.kind, self.settings, data, problem.split.validation, problem.seed, runtime)
+    def select(self, runtime: Runtime) -> Selection:
+        """Choose the epoch, and move each setting on the ladder up or down for as long as that helps.
+
+        Nothing here sees the test set.
+        """
+        best = self.having({})._validate(runtime)
+        for key, factor in self.ladder.items():
+            start = best
+            for step in (factor, 1 / factor):
+                for _ in range(LADDER_STEPS):
+                    value = float(f"{getattr(best.experiment.settings, key) * step:.2g}")
+                    logger.info("select: trying %s=%s", key, _brief(value))
+                    if (tried := best.experiment.having({key: value})._validate(runtime)).score <= best.score:
+                        break
+                    best = tried
+                if best is not start:
+                    break
+        return best
+
+    def _validate(self, runtime: Runtime) -> Selection:
+        problem, runtime = self.problem, self._with_own_checkpoints(runtime)
+        data, held_out = problem.selection_data, problem.split.validation
+        return Selection(self, *select(self.model_class, self.settings, data, held_out, problem.seed, runtime))
+
+    def _with_own_checkpoints(self, runtime: Runtime) -> Runtime:
+        place = runtime.checkpoints
+        return replace(runtime, checkpoints=place.parent / f"{place.name}-{self.setup_hash[:8]}") if place else runtime
 
     def run(self, runtime: Runtime) -> Run:
-        problem = self.problem
-        fixed_epochs = getattr(self.settings, "epochs", None)
-        selection = None if fixed_epochs else self.select(runtime)
-        epochs = selection.best.epoch if selection else fixed_epochs or 0
-        data = TrainingData(problem.split.train, problem.friends)
-        fitted = fit(self.kind, self.settings, data, epochs, problem.seed, runtime)
-        users = evaluate(fitted.scorer, data, problem.split.test, runtime.team)
+        problem, model, data = self.problem, self.model_class, self.problem.refit_data
+        chosen, selection, epochs = self, None, getattr(self.settings, "epochs", None)
+        if not epochs:
+            selection = replace(self.select(runtime), retriever=None)
+            chosen, epochs = selection.experiment, selection.history.best.epoch
+        fitted = fit(model, chosen.settings, data, epochs, problem.seed, chosen._with_own_checkpoints(runtime))
+        test, started = Holdout.of(problem.split.test), time.process_time()
+        lists = test.lists(Ranker(fitted.retriever, served_profiles(model, data)), block_map=runtime.blocks)
+        listing_seconds = sum(runtime.group.all_gather(time.process_time() - started))
+        users, outcome = score_lists(problem, test, lists)
         for name, values in fitted.user_figures.items():
             users[name] = users["user_row"].map(dict(enumerate(values.round(4))))
-        groups = user_groups(users)
         record = Record(
+            **outcome,
             name=self.name,
             setup_hash=self.setup_hash,
             model=self.model,
-            dataset=problem.dataset,
-            split=problem.split.name,
+            baseline=model.baseline,
             variant=self.variant,
-            seed=problem.seed,
             recipe=self.recipe,
-            friends=problem.friend_graph,
             settings=self.settings.model_dump(mode="json"),
+            chosen=chosen.settings.model_dump(mode="json", include=set(self.ladder)),
             method=METHOD_VERSION,
-            data_hash=problem.data_hash,
-            split_hash=problem.split.hash,
-            counts=problem.split.counts() | {"friend_links": problem.friends.nnz // 2},
+            model_version=model.method,
+            source_hash=self.source_hash,
             epochs=epochs,
-            seconds_per_epoch=fitted.seconds_per_epoch,
-            validation=selection.best.validation if selection else None,
-            curve=selection.curve if selection else [],
-            users={name: len(group) for name, group in groups.items()},
-            metrics={
-                name: {metric: group[metric].mean() if len(group) else None for metric in METRICS}
-                for name, group in groups.items()
-            },
+            seconds_per_epoch=fitted.history.seconds / max(epochs, 1),
+            cpu_seconds=fitted.history.cpu_seconds + listing_seconds,
+            losses=fitted.history.terms,
+            validation=selection.score if selection else None,
+            curve=selection.history.curve if selection else [],
             versions={"raycls": VERSION, "python": platform.python_version()}
-            | {package: version(package) for package in ("torch", "numpy", "scipy")},
-            hardware=_hardware(runtime),
+            | {package: version(package) for package in ("torch", "numpy", "scipy", "numba")},
+            hardware={
+                "device": fitted.gpu or f"{platform.machine()} CPU",
+                "cores": os.cpu_count(),
+                "threads": sys.modules["torch"].get_num_threads() if "torch" in sys.modules else None,
+                "workers": runtime.group.size,
+            },
         )
         return Run(record, users)
 
     def run_into(self, results: Location, runtime: Runtime) -> Run:
         """Run with checkpoints under `results`, carrying on from any that are there, and store the run."""
-        checkpoints = work_folder(results) / "checkpoints" / self.name
-        run = self.run(replace(runtime, checkpoints=checkpoints))
-        if runtime.team.rank == 0:
+        checkpoints = work_folder(results) / "checkpoints"
+        run = self.run(replace(runtime, checkpoints=checkpoints / self.name))
+        if runtime.group.rank == 0:
             save_run(results, run)
-            discard_checkpoints(checkpoints)
+            for file in checkpoints.children():
+                if file.name.startswith(self.name):
+                    file.delete()
         return run
+
+
+def run_name(problem: Problem, model: str, setup_hash: str) -> str:
+    """Return the name of a run's folder."""
+    readable = re.sub(r"[^A-Za-z0-9]+", "-", f"{problem.dataset[:40]} {model[:40]} seed{problem.seed}")
+    return f"{readable.strip('-')}-{content_hash(setup_hash, problem.split.hash, problem.seed)[:12]}"
 
 
 def _brief(value: Any) -> str:
     return f"{value:.10g}" if isinstance(value, float) else "null" if value is None else str(value).lower()
-
-
-def _hardware(runtime: Runtime) -> dict[str, Any]:
-    on_gpu = runtime.device.type == "cuda"
-    return {
-        "device": torch.cuda.get_device_name(runtime.device) if on_gpu else f"{platform.machine()} CPU",
-        "cores": os.cpu_count(),
-        "threads": torch.get_num_threads(),
-        "workers": runtime.team.size,
-    }

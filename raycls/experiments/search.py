@@ -1,83 +1,159 @@
-"""A search for settings: seeded candidates, scored on validation only, each stored as soon as it ends."""
+"""The one search for settings, on Optuna. It sees only validation pairs, and serves both sweeps and `fit`.
 
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+Trials come in rounds. A round is proposed from the rounds before it, and its trials are pruned against those alone,
+so the outcome is the same however many run at once.
+"""
 
-import numpy as np
-import yaml
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
 from pydantic import BaseModel
 
-from raycls.config import content_hash
-from raycls.errors import RayclsError
+from raycls.errors import DivergedError
 from raycls.experiments.records import FORMAT_VERSION
-from raycls.experiments.run import Experiment, Problem
-from raycls.experiments.sweep_file import ModelEntry, Range
-from raycls.models.registry import resolve_settings
-from raycls.storage import Location
+from raycls.experiments.run import Experiment
+from raycls.experiments.space import Range, Space
+from raycls.training.runtime import Progress, Runtime
+
+if TYPE_CHECKING:
+    import optuna
+
+ROUND = 4
+DRAWS = 50
+"""A space in which this many draws find nothing new is taken to be used up."""
 
 
 class Trial(BaseModel):
     format: int = FORMAT_VERSION
+    number: int = 0
     settings: dict[str, Any]
     curve: list[tuple[int, float]]
-    """Epoch and validation NDCG@10, as far as the trial was let run."""
+    """Epoch and validation NDCG@10, as far as the trial was let run. It is empty if the trial diverged."""
     seconds: float
 
     @property
     def score(self) -> float:
         return max((score for _, score in self.curve), default=-1)
 
+    @property
+    def epochs(self) -> int:
+        return max(self.curve, key=lambda point: point[1])[0]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    number: int
+    experiment: Experiment
+    earlier: Sequence[Trial]
+    """The trials of earlier rounds."""
+
+    def run(self, runtime: Runtime) -> Trial:
+        """Validate the settings. After a third of its epochs, a trial that is behind the median one is stopped."""
+        import optuna
+
+        warm_up = getattr(self.experiment.settings, "max_epochs", 0) // 3
+        study = _study(self.earlier, {}, pruner=optuna.pruners.MedianPruner(ROUND, warm_up))
+        watched, started = study.ask(), time.perf_counter()
+        curve: list[tuple[int, float]] = []
+
+        def watch(progress: Progress) -> None:
+            runtime.on_progress(progress)
+            if progress.point:
+                curve.append((progress.epoch, progress.point.validation))
+                watched.report(progress.point.validation, progress.epoch)
+                if watched.should_prune():
+                    raise optuna.TrialPruned
+
+        try:
+            history = self.experiment.select(replace(runtime, on_progress=watch)).history
+            curve = [(point.epoch, point.validation) for point in history.curve]
+        except optuna.TrialPruned:
+            pass
+        except DivergedError:  # a fair outcome of a search: without a curve, the trial cannot win
+            curve = []
+        settings, seconds = self.experiment.settings.model_dump(mode="json"), round(time.perf_counter() - started, 1)
+        return Trial(number=self.number, settings=settings, curve=curve, seconds=seconds)
+
 
 @dataclass(frozen=True)
 class Search:
-    candidates: list[Experiment]
-    keys: list[str]
+    start: Experiment
+    """The first trial, which also has the settings that are not searched."""
+    space: Space
+    budget: int
 
-    @classmethod
-    def of(cls, problem: Problem, entry: ModelEntry, changes: dict[str, Any], trials: int) -> Self:
-        """The first candidate is the starting point. A larger budget adds candidates and keeps the earlier ones."""
-        # No data set is named, so that shipping a search's winner does not change the search.
-        start = resolve_settings(entry.name, recipe=entry.recipe, changes=changes).model_dump()
-        rng = np.random.default_rng(0)
+    def propose(self, trials: Sequence[Trial]) -> list[Proposal]:
+        """Return what the first unfinished round lacks, or nothing when the search has ended."""
+        done = {trial.number for trial in trials}
+        if (missing := next((number for number in range(self.budget) if number not in done), None)) is None:
+            return []
+        first = missing // ROUND * ROUND
+        earlier = sorted((trial for trial in trials if trial.number < first), key=lambda trial: trial.number)
+        tried, proposals = [trial.settings for trial in earlier], []
+        for number in range(first, min(first + ROUND, self.budget)):
+            if not (experiment := self._fresh(number, earlier, tried)):
+                break
+            tried.append(experiment.settings.model_dump(mode="json"))
+            proposals.append(Proposal(number, experiment, earlier))
+        return [proposal for proposal in proposals if proposal.number not in done]
 
-        def draw(values: list[Any] | Range) -> Any:
-            return values.draw(rng) if isinstance(values, Range) else values[rng.integers(len(values))]
+    def _fresh(self, number: int, earlier: Sequence[Trial], tried: list[dict[str, Any]]) -> Experiment | None:
+        """Ask TPE, and draw at random if it repeats itself."""
+        from optuna.samplers import RandomSampler, TPESampler
 
-        draws = [{key: draw(values) for key, values in entry.search.items()} for _ in range(trials - 1)]
-        candidates = [Experiment.of(problem, entry.name, entry.recipe, start | drawn) for drawn in [{}, *draws]]
-        return cls(list({candidate.name: candidate for candidate in candidates}.values()), [*changes, *entry.search])
-
-    @cached_property
-    def name(self) -> str:
-        return f"{self.candidates[0].name.rpartition('-')[0]}-{content_hash(self.candidates[0].name, self.keys)[:12]}"
-
-    def _file(self, results: Location, candidate: Experiment) -> Location:
-        return results / "searches" / self.name / f"{candidate.name.rpartition('-')[2]}.json"
-
-    def stored(self, results: Location, candidate: Experiment) -> Trial | None:
-        with suppress(OSError, ValueError):  # a missing or damaged trial is run again
-            return Trial.model_validate_json(self._file(results, candidate).read())
+        if number == 0:
+            return self.start
+        study = _study(earlier, self.space, sampler=TPESampler(n_startup_trials=ROUND, seed=number))
+        for draw in range(DRAWS):
+            drawn = study.ask(_distributions(self.space)).params
+            experiment = self.start.having(
+                {
+                    key: values.rounded(drawn[key]) if isinstance(values, Range) else values[drawn[key]]
+                    for key, values in self.space.items()
+                }
+            )
+            if experiment.settings.model_dump(mode="json") not in tried:
+                return experiment
+            study.sampler = RandomSampler(number * DRAWS + draw)
         return None
 
-    def waiting(self, results: Location) -> list[Experiment]:
-        return [candidate for candidate in self.candidates if not self.stored(results, candidate)]
 
-    def store(self, results: Location, candidate: Experiment, curve: list[tuple[int, float]], seconds: float) -> None:
-        trial = Trial(settings=candidate.settings.model_dump(mode="json"), curve=curve, seconds=round(seconds, 1))
-        self._file(results, candidate).write(trial.model_dump_json().encode() + b"\n")
+def _distributions(space: Space) -> dict[str, Any]:
+    """A choice is drawn by its place in the list, so that it can be any value."""
+    from optuna.distributions import CategoricalDistribution, FloatDistribution
 
-    def winner(self, results: Location) -> Trial:
-        trials = [trial for candidate in self.candidates if (trial := self.stored(results, candidate)) and trial.curve]
-        if not trials:
-            raise RayclsError(f"Every trial of the search {self.name} diverged.")
-        return max(trials, key=lambda trial: trial.score)
+    return {
+        key: FloatDistribution(values.ends[0], values.ends[1], log=bool(values.log))
+        if isinstance(values, Range)
+        else CategoricalDistribution(range(len(values)))
+        for key, values in space.items()
+    }
 
-    def write_winner(self, results: Location) -> Location:
-        best, file = self.winner(results), results / "searches" / self.name / "winner.yaml"
-        chosen = {key: best.settings[key] for key in self.keys}
-        file.write(
-            yaml.safe_dump({"settings": chosen, "validation": best.score, "trials": len(self.candidates)}).encode()
+
+def _study(trials: Sequence[Trial], space: Space, **options: Any) -> "optuna.Study":
+    """Return an in-memory study that knows these trials. It is made without the line that Optuna would log."""
+    import optuna
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        study = optuna.create_study(direction="maximize", **options)
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    for trial in trials:
+        inside = {key: values for key, values in space.items() if trial.settings[key] in values}
+        params = {
+            key: trial.settings[key] if isinstance(values, Range) else values.index(trial.settings[key])
+            for key, values in inside.items()
+        }
+        study.add_trial(
+            optuna.trial.create_trial(
+                value=trial.score,
+                params=params,
+                distributions=_distributions(inside),
+                intermediate_values=dict(trial.curve),
+            )
         )
-        return file
+    return study

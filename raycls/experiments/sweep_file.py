@@ -1,48 +1,20 @@
 """What a sweep file may say."""
 
-import math
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 import yaml
-from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from raycls.config import Settings
 from raycls.data.sampling import SHARDS
 from raycls.data.sources import OwnFiles
 from raycls.errors import RayclsError
+from raycls.experiments.space import Choices, Space, parse_space
 
 Workers = Annotated[int, Field(ge=1, le=SHARDS)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Choices = Annotated[list[Any], Field(min_length=1)]
-
-
-class Range(Settings):
-    """`{uniform: [low, high]}` or `{log: [low, high]}`."""
-
-    uniform: tuple[float, float] | None = None
-    log: tuple[PositiveFloat, PositiveFloat] | None = None
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if (self.uniform is None) == (self.log is None):
-            raise ValueError("give either uniform or log")
-        if self.ends[0] >= self.ends[1]:
-            raise ValueError(f"a range goes from low to high, unlike {list(self.ends)}")
-        return self
-
-    @property
-    def ends(self) -> tuple[float, ...]:
-        return self.log or self.uniform or ()
-
-    def draw(self, rng: np.random.Generator) -> float:
-        """Rounded to two digits, or to as many more as keep it in the range."""
-        low, high = self.ends
-        value = math.exp(rng.uniform(*np.log(self.ends))) if self.log else rng.uniform(low, high)
-        roundings = (float(f"{value:.{digits}g}") for digits in range(2, 18))
-        return next((rounded for rounded in roundings if low <= rounded <= high), low)
 
 
 class ModelEntry(Settings):
@@ -54,17 +26,13 @@ class ModelEntry(Settings):
     settings: dict[str, Any] = Field(default_factory=dict)
     grid: dict[str, Choices] = Field(default_factory=dict)
     """Settings and their values. Every combination is run."""
-    search: dict[str, Choices | Range] = Field(default_factory=dict)
-    """Settings to choose on validation, each from a list or a range."""
+    search: Space | Literal["default"] = Field(default_factory=dict)
+    """Settings to choose on validation, each from a list or a range. `default` is the model's own choice of them."""
 
     @field_validator("search", mode="before")
     @classmethod
     def _ranges(cls, space: Any) -> Any:
-        if not isinstance(space, dict):
-            return space
-        return {
-            key: Range.parse(kind, f"{key} range") if isinstance(kind, dict) else kind for key, kind in space.items()
-        }
+        return parse_space(space) if isinstance(space, dict) else space
 
 
 def _model_entry(entry: Any) -> ModelEntry:

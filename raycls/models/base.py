@@ -1,8 +1,7 @@
-"""What every model provides, and what a gradient model adds to it."""
+"""The base classes of models that use torch: one fitted in a single call, and those trained by gradient steps."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -12,46 +11,29 @@ from torch import Tensor, nn
 from raycls.config import Settings
 from raycls.data.dataset import TrainingData
 from raycls.data.sampling import Sampling
-from raycls.models.scorers import DotProduct, Scorer
+from raycls.models.losses import Batch, Embeddings, bpr_loss, softmax_loss
+from raycls.models.model import Context, Model
+from raycls.models.retrieval import Retriever
+from raycls.models.scorers import DotProduct
+from raycls.ops.collectives import Routed, all_to_all
 from raycls.ops.graph import InteractionGraph
+from raycls.ops.isolation import isolated
 from raycls.ops.sparse import normalise
 
-CPU = torch.device("cpu")
-
-
-@dataclass(frozen=True)
-class Context:
-    """Where a model is built."""
-
-    seed: int = 0
-    device: torch.device = CPU
-    columns: range | None = None
-    """The embedding columns that this worker holds. None is all of them."""
-
-
-class Model(ABC):
-    """A model that fits in one call. Give a subclass its settings by annotating `settings`."""
-
-    settings: Settings
-    """Their defaults are the `paper` recipe."""
-    tuned: ClassVar[dict[str, Any]] = {}
-    """What the `tuned` recipe changes, on any data."""
-    social: ClassVar[bool] = False
-    method: ClassVar[int] = 1
-    """Raise this when the model's numbers change, so that its stored runs are not taken as finished."""
-
-    def __init__(self, data: TrainingData, settings: Settings, context: Context) -> None:
-        super().__init__()
-        self.data, self.settings, self.context = data, settings, context
-
-    @classmethod  # noqa: B027
-    def check_size(cls, users: int, items: int) -> None:
-        """Refuse data that is too large for this model."""
+__all__ = ["FAST_RECIPE", "Batch", "ClosedFormModel", "Embeddings", "GradientModel", "GraphModel"]
 
 
 class ClosedFormModel(Model):
+    """A model that is fitted in one call, during which torch's generator is seeded."""
+
+    @classmethod
+    def fitted(cls, data: TrainingData, settings: Settings, context: Context) -> Retriever:
+        with isolated(context.seed, context.device):
+            return super().fitted(data, settings, context)
+
     @abstractmethod
-    def fit(self) -> Scorer: ...
+    def fit(self) -> Retriever:
+        """Return a `Scorer`, or any other `Retriever`, fitted to `self.data`."""
 
 
 class GradientSettings(Settings):
@@ -92,9 +74,9 @@ class GradientSettings(Settings):
     max_epochs: int = Field(1500, ge=1)
     """The longest that selection trains."""
     validate_every: int = Field(20, ge=1)
-    """Epochs between looks at the validation set."""
+    """Epochs between validation steps."""
     patience: int = Field(10, ge=1)
-    """Selection ends after this many looks without a new best."""
+    """Selection ends after this many validation steps without a new best."""
 
 
 class GraphSettings(GradientSettings):
@@ -127,63 +109,117 @@ FAST_RECIPE: dict[str, Any] = {
 """Few large steps: where each model's `tuned` recipe starts from."""
 
 
-@dataclass(frozen=True)
-class Embeddings:
-    """A propagation's result, in this worker's columns."""
-
-    users: Sequence[Tensor]
-    """One or more [users, columns] views, which `head` turns into one vector a user."""
-    items: Tensor
-    """[items asked for, columns]"""
-    side: Sequence[Tensor] = ()
-    """[users, columns] views for `side_loss`."""
-
-
 class GradientModel(Model, nn.Module):
-    """A propagation over the whole graph, and a head over a batch's users. Dense weights are made in `build`."""
+    """A propagation over the whole graph, a head over a batch's users, and a loss. Dense weights are made in `build`.
+
+    `self.user_table` and `self.item_table` are the embeddings. The trainer adds their L2 penalty to any loss.
+    """
 
     settings: GradientSettings
-    columns_independent: ClassVar[bool] = True
-    """Whether `propagate` never mixes embedding columns, so that workers can divide them."""
-    side_users: int = 0
-    """How many of a batch's users `side_loss` is given."""
+    columns_independent: ClassVar[bool] = False
+    """Whether workers may divide the embedding columns. That needs a `propagate` that neither mixes columns nor draws
+    random numbers, and the default `loss`. A subclass does not inherit it."""
+    side_users: int | None = None
+    """How many of a batch's users `side_loss` is given. None is all of them."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls.columns_independent = vars(cls).get("columns_independent", False)
 
     def __init__(self, data: TrainingData, settings: GradientSettings, context: Context) -> None:
         super().__init__(data, settings, context)
         columns = list(context.columns or range(settings.dim))
-        with torch.random.fork_rng(devices=[]):  # drawn whole and on the CPU, so that only the seed decides them
-            torch.default_generator.manual_seed(context.seed)
+        with isolated(context.seed, context.device):  # drawn whole and on the CPU, so that only the seed decides them
             self.user_table, self.item_table = (
                 nn.Parameter(torch.randn(rows, settings.dim)[:, columns] * settings.init_std)
                 for rows in data.interactions.shape
             )
             self.build()
-        self.to(context.device)
+            self.to(context.device)
 
     def build(self) -> None:
         """Make the graphs and the dense weights."""
 
     @abstractmethod
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
-        """Embeddings of all users and of `items`. `batch_edges` are the interactions being predicted, if training."""
+        """Return the embeddings of all users and of `items`.
+
+        Args:
+            items: Item rows, which may repeat.
+            batch_edges: In training, the numbers of the interactions that are being predicted.
+        """
 
     def head(self, views: Sequence[Tensor], users: Tensor) -> Tensor:
-        """[len(users), dim] from these users' full-width rows of each view."""
+        """Return one vector for each of `users`.
+
+        Args:
+            views: Their rows of each of `Embeddings.users`.
+            users: Their row numbers.
+        """
         return views[0]
 
-    def side_loss(self, views: Sequence[Tensor], rows: slice) -> Tensor | float:
-        """The part that `rows` add to a further loss over these [side_users, dim] views."""
-        return 0.0
+    def loss(self, batch: Batch, generator: torch.Generator) -> dict[str, Tensor]:
+        """Return the named terms whose sum is minimised. Each is logged and recorded under its name.
 
-    def scorer(self, users: Tensor, items: Tensor) -> Scorer:
+        Every worker is given the whole batch and the same random numbers, so a term needs no thought of workers.
+
+        Args:
+            batch: The step's users, positives and negatives.
+            generator: A generator on the model's device, seeded by the run's seed, the epoch and the step.
+        """
+        return self.shared_loss(self.propagate(batch.items, batch.edges), batch)
+
+    def shared_loss(self, embeddings: Embeddings, batch: Batch) -> dict[str, Tensor]:
+        """Return the term `bpr` or `softmax`, as the settings say, and `side` if the embeddings have side views.
+
+        Workers divide this work. Each returns its part times their number, as the trainer averages over them.
+
+        Args:
+            embeddings: A propagation's result for `batch.items`.
+            batch: The step's rows.
+        """
+        group, users = batch.group, batch.distinct_users
+        ranking_loss = bpr_loss if self.settings.loss == "bpr" else softmax_loss
+        item_parts, finish = ranking_loss(embeddings.items, batch)
+        views = [view.index_select(0, users) for view in embeddings.users]
+        if self.context.columns is None:  # the head sees every user, so its random numbers are those of one worker
+            views = [self.head(views, users)]
+        routed: list[Routed] = [(view, batch.users_by_worker) for view in views]
+        routed += [(view.index_select(0, batch.side_users), None) for view in embeddings.side]
+        received = all_to_all(group, [*routed, *item_parts], self.divided_width)
+        views, side, items = received[: len(views)], received[len(views) : len(routed)], received[len(routed) :]
+        vectors = views[0] if self.context.columns is None else self.head(views, users[group.share(len(users))])
+        terms = {self.settings.loss: finish(vectors, *items)}
+        if side:
+            terms["side"] = self.side_loss(side, group.share(len(batch.side_users)))  # type: ignore[index]
+        return {name: term * group.size if group.size > 1 else term for name, term in terms.items()}
+
+    def side_loss(self, views: Sequence[Tensor], rows: slice) -> Tensor:
+        """Return what `rows` add to a further loss over users. For one over items or row numbers, write `loss`.
+
+        Args:
+            views: The batch's users' rows of each of `Embeddings.side`.
+            rows: This worker's share of them.
+        """
+        return views[0].new_zeros(())
+
+    @property
+    def divided_width(self) -> int | None:
+        """The number of columns that the workers divide, or None if each has them all."""
+        return None if self.context.columns is None else self.settings.dim
+
+    def scorer(self, users: Tensor, items: Tensor) -> Retriever:
+        """Return what serves the final vectors of all `users` and `items`."""
         return DotProduct(users, items)
 
     def describe_users(self) -> dict[str, Tensor]:
-        """Figures by user to keep with a run."""
+        """Return figures by user to keep with a run."""
         return {}
 
 
 class GraphModel(GradientModel):
+    """A gradient model that has the normalised interaction graph."""
+
     settings: GraphSettings
     normalisation: ClassVar[tuple[float, float]] = (0.5, 0.5)
     """Powers of the user's and the item's degree that divide an interaction."""
@@ -192,4 +228,5 @@ class GraphModel(GradientModel):
         self._graph = InteractionGraph(normalise(self.data.interactions, *self.normalisation), self.context.device)
 
     def graph(self, batch_edges: Tensor | None) -> InteractionGraph:
+        """Return the graph for a step, without `batch_edges` if `hide_edges` is set."""
         return self._graph.without(batch_edges) if self.settings.hide_edges and batch_edges is not None else self._graph

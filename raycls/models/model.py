@@ -29,6 +29,15 @@ class Context:
     on_progress: Callable[[float], None] = lambda share: None
     """A long `fit` reports the share of its work that is done."""
 
+    @property
+    def gpu(self) -> str | None:
+        """The name of the GPU, if the model has asked for its device and got one."""
+        if "device" not in vars(self) or self.device.type != "cuda":
+            return None
+        import torch
+
+        return torch.cuda.get_device_name(self.device)
+
     @cached_property
     def device(self) -> "torch.device":
         import torch
@@ -45,6 +54,11 @@ class Model(ABC):
     """Their declared defaults are the `paper` recipe."""
     tuned: ClassVar[dict[str, Any]] = {}
     """What the `tuned` recipe changes, on any data."""
+    ladder: ClassVar[dict[str, float]] = {}
+    """Settings that the `tuned` recipe chooses on validation in each run, with the factor between one try and the next.
+    One that the user or a shipped search has set is left alone."""
+    space: ClassVar[dict[str, Any]] = {}
+    """What a search tries unless told otherwise, written like a sweep file's `search`."""
     social: ClassVar[bool] = False
     """Whether the model uses friends. In an evaluated run, any other model is given none."""
     needs_friends: ClassVar[bool] = True
@@ -54,6 +68,10 @@ class Model(ABC):
     method: ClassVar[int] = 1
     """The version of the model. Raise it when a built-in model's numbers or declared defaults change."""
 
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls.baseline = vars(cls).get("baseline", False)
+
     def __init__(self, data: TrainingData, settings: Settings, context: Context) -> None:
         super().__init__()
         self.data, self.settings, self.context = data, settings, context
@@ -61,6 +79,11 @@ class Model(ABC):
     @classmethod  # noqa: B027
     def check_size(cls, data: TrainingData, settings: Any) -> None:
         """Raise a `RayclsError` if the data and the settings together are too large for this model."""
+
+    @classmethod
+    def fitted(cls, data: TrainingData, settings: Settings, context: Context) -> Retriever:
+        """Build the model and fit it."""
+        return cls(data, settings, context).fit()
 
     def fit(self) -> Retriever:
         """Fit the model in one call. Gradient models leave this to the trainer."""

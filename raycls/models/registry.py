@@ -1,7 +1,8 @@
-"""Models by name, and the settings that a recipe gives them."""
+"""Models by name, and the settings that a recipe gives them. A model's module is imported when it is first used."""
 
 import pkgutil
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 from typing import Any, get_type_hints
 
@@ -9,58 +10,61 @@ import yaml
 
 from raycls.config import Settings
 from raycls.errors import RayclsError, unknown
-from raycls.models.base import ClosedFormModel, GradientModel, Model
-from raycls.models.baselines.bpr import BPR
-from raycls.models.baselines.diffnet import DiffNet
-from raycls.models.baselines.lightgcn import LightGCN
-from raycls.models.baselines.popular import Popular
-from raycls.models.baselines.sociallgn import SocialLGN
-from raycls.models.rerank.social_rerank import SocialRerank
-from raycls.models.social.clsrec import CLSRec
-from raycls.models.social.clsrec_ridge import CLSRecRidge
-from raycls.models.social.social_ridge import SocialRidge
+from raycls.models.model import Model
 
-MODELS: dict[str, type[Model]] = {
-    "popular": Popular,
-    "bpr": BPR,
-    "diffnet": DiffNet,
-    "lightgcn": LightGCN,
-    "sociallgn": SocialLGN,
-    "clsrec": CLSRec,
-    "social-ridge": SocialRidge,
-    "clsrec-ridge": CLSRecRidge,
-    "social-rerank": SocialRerank,
+MODELS = {
+    "popular": "raycls.models.baselines.popular:Popular",
+    "bpr": "raycls.models.baselines.bpr:BPR",
+    "diffnet": "raycls.models.baselines.diffnet:DiffNet",
+    "lightgcn": "raycls.models.baselines.lightgcn:LightGCN",
+    "sociallgn": "raycls.models.baselines.sociallgn:SocialLGN",
+    "clsrec": "raycls.models.social.clsrec:CLSRec",
+    "social-ridge": "raycls.models.social.social_ridge:SocialRidge",
+    "clsrec-ridge": "raycls.models.social.clsrec_ridge:CLSRecRidge",
+    "social-rerank": "raycls.models.rerank.social_rerank:SocialRerank",
 }
+"""In the order of a table's rows."""
 RECIPES = ("tuned", "paper")
 
 
 def find_model(name: str) -> type[Model]:
-    """A built-in model, or a user's own given as `module:Class`."""
+    """Return a built-in model, or a user's own that is given as `module:Class`."""
     if name in MODELS:
-        return MODELS[name]
+        return pkgutil.resolve_name(MODELS[name])
     if ":" not in name:
         raise unknown("model", name, MODELS)
     try:
         model = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise RayclsError(f"Cannot import the model {name!r}: {error}. Is its folder on PYTHONPATH?") from None
-    if not (isinstance(model, type) and issubclass(model, ClosedFormModel | GradientModel)):
+    if not (isinstance(model, type) and issubclass(model, Model)):
         raise RayclsError(f"{name!r} must be a subclass of ClosedFormModel or GradientModel.")
     return model
+
+
+def model_name(model: str | type[Model]) -> str:
+    """Return the name under which `find_model` finds a class."""
+    path = model if isinstance(model, str) else f"{model.__module__}:{model.__qualname__}"
+    return next((name for name, place in MODELS.items() if place == path), path)
 
 
 def settings_class(model: str) -> type[Settings]:
     return get_type_hints(find_model(model))["settings"]
 
 
-def resolve_settings(
-    model: str, dataset: str = "", recipe: str = "tuned", changes: Mapping[str, Any] | None = None
-) -> Settings:
-    """The declared defaults, then for `tuned` the model's recipe and this data set's winners, then `changes`."""
+def searched_settings(model: str, dataset: str, split: str) -> dict[str, Any]:
+    """Return the winner of the shipped search on this very split of a named data set, if there was one."""
+    return _winners().get(dataset, {}).get(split, {}).get(model, {})
+
+
+def resolve_settings(model: str, recipe: str = "tuned", changes: Mapping[str, Any] | None = None) -> Settings:
+    """Return the declared defaults, changed by the recipe and then by `changes`."""
     if recipe not in RECIPES:
         raise unknown("recipe", recipe, RECIPES)
-    values = {}
-    if recipe == "tuned":
-        winners = yaml.safe_load(files("raycls.models").joinpath("tuned.yaml").read_bytes())
-        values = find_model(model).tuned | winners.get(dataset, {}).get(model, {})
+    values = find_model(model).tuned if recipe == "tuned" else {}
     return settings_class(model).parse(values | dict(changes or {}), f"{model} setting")
+
+
+@cache
+def _winners() -> dict[str, Any]:
+    return yaml.safe_load(files("raycls.models").joinpath("tuned.yaml").read_bytes())

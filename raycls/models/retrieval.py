@@ -1,11 +1,16 @@
 """What a fitted model is asked, and what it answers. Nothing here needs torch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
 from scipy import sparse
+
+TIE_BREAK = 1e-9
+"""A score this near 0 says nothing about the person."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,47 @@ class Scored:
         """Return the entries that an index or a mask names."""
         return type(self)(self.people[entries], self.items[entries], self.scores[entries])
 
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """Return the entries of all parts, one after another."""
+        nothing = np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32)
+        columns = zip(nothing, *((part.people, part.items, part.scores) for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each entry's place in its person's list, from 0, if the entries are sorted by person."""
+        return places_in_runs(np.bincount(self.people))
+
+    def best(self, k: int) -> Self:
+        """Return each person's best `k`, sorted by person and then best first. A tie goes to the lower item row."""
+        ordered = self.take(np.lexsort((self.items, -self.scores, self.people)))
+        return ordered.take(ordered.places < k)
+
+    def padded(self, people: int, k: int) -> np.ndarray:
+        """Return sorted entries' items as [people, k], with -1 where a list is short."""
+        lists = np.full((people, k), -1)
+        lists[self.people, self.places] = self.items
+        return lists
+
+
+def places_in_runs(sizes: np.ndarray) -> np.ndarray:
+    """Return 0 to size - 1 for each of `sizes`, end to end."""
+    return np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+
+
+def entries_of(matrix: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row and the column of each entry. It has a fraction of `nonzero`'s fixed cost."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr)), matrix.indices
+
+
+def contains(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return whether the matrix has an entry at each of these places."""
+    own_rows, own_columns = entries_of(matrix)
+    keys = np.append(np.sort(own_rows << 32 | own_columns, kind="stable"), np.iinfo(np.int64).max)
+    wanted = rows.astype(np.int64) << 32 | columns
+    return keys[np.searchsorted(keys, wanted)] == wanted
+
 
 @dataclass(frozen=True)
 class Retriever(ABC):
@@ -62,6 +108,8 @@ class Retriever(ABC):
 
     is_personal: ClassVar[bool] = True
     """Whether the answers make anything of a person's items and friends."""
+    is_exhaustive: ClassVar[bool] = False
+    """Whether `retrieve` weighs the whole catalogue, so that a short list has nothing left to be filled with."""
 
     @abstractmethod
     def retrieve(self, query: Query, k: int) -> Scored:
@@ -96,3 +144,21 @@ class Retriever(ABC):
     def similar_users(self, query: Query, k: int) -> Scored | None:
         """Return at least `k` training users who are like each person, in place of items, or None as above."""
         return None
+
+
+def own_items_by_strength(
+    query: Query,
+    people: np.ndarray,
+    items: np.ndarray,
+    count: int,
+    strengths: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Answer `Retriever.resembling`, given `strengths(own, listed)`: a [listed, own] block in which above 0 counts."""
+    found = np.full((len(items), count), -1)
+    cuts, offsets = np.searchsorted(people, np.arange(len(query) + 1)), query.items.indptr
+    for person in np.unique(people):
+        listed, own = slice(*cuts[person : person + 2]), query.items.indices[offsets[person] : offsets[person + 1]]
+        block = strengths(own, items[listed]) * (items[listed, None] != own)
+        best = np.argsort(-block, axis=1, kind="stable")[:, :count]
+        found[listed, : best.shape[1]] = np.where(np.take_along_axis(block, best, 1) > 0, own[best], -1)
+    return found

@@ -20,39 +20,50 @@ from raycls.ops.sparse import Operator
 class InteractionGraph:
     def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
         users, items = matrix.tocoo().coords
-        audience = np.bincount(items, minlength=matrix.shape[1])
-        shared = _in_runs_by_size(np.flatnonzero(audience > 1), audience)
-        private_edges = np.flatnonzero(audience[items] == 1)
+        degrees = np.bincount(items, minlength=matrix.shape[1])
+        shared = _in_runs_by_size(np.flatnonzero(degrees > 1), degrees)
+        private_edges = np.flatnonzero(degrees[items] == 1)
 
         # Where `to_items` finds each item: a shared item has a row of its own, a private one takes its user's.
-        source = np.zeros(len(audience), np.int64)
+        source = np.zeros(len(degrees), np.int64)
         source[shared] = np.arange(len(shared))
         source[items[private_edges]] = len(shared) + users[private_edges]
-        only_edge = np.full(len(audience), matrix.nnz)  # one past the end, where the weight is 0
+        only_edge = np.full(len(degrees), matrix.nnz)  # one past the end, where the weight is 0
         only_edge[items[private_edges]] = private_edges
 
         edges = np.arange(matrix.nnz, dtype=np.int32)
         numbered = sparse.csr_array((edges, matrix.indices, matrix.indptr), shape=matrix.shape)
-        self._all_edges, self._shared_edges = Operator.of(numbered, device), Operator.of(numbered[:, shared], device)
+        of_shared = numbered[:, shared].sorted_indices()
+        self._all, self._shared = Operator.of(matrix, device), Operator.of(of_shared, device)
+        self._shared_edges = torch.tensor(of_shared.data, device=device)
         self._source, self._only_edge, self._is_shared, self._private_edges, self._private_users = (
             torch.tensor(array, device=device)
-            for array in (source, only_edge, audience > 1, private_edges, users[private_edges].astype(np.int64))
+            for array in (source, only_edge, degrees > 1, private_edges, users[private_edges].astype(np.int64))
         )
         self._users = matrix.shape[0]
         self._set_weights(torch.tensor(matrix.data, device=device))
 
     def _set_weights(self, weights: Tensor) -> None:
         self._weights = F.pad(weights, (0, 1))
-        self._all, self._shared = self._all_edges.reweighted(weights), self._shared_edges.reweighted(weights)
+        self._all, self._shared = self._all.reweighted(weights), self._shared.reweighted(weights[self._shared_edges])
         squares = weights.index_select(0, self._private_edges).square()
         self._diagonal = weights.new_zeros(self._users).index_add_(0, self._private_users, squares)[:, None]
 
+    @property
+    def weights(self) -> Tensor:
+        """The weight of each interaction, in the order of the matrix's entries."""
+        return self._all.weights
+
+    def reweighted(self, weights: Tensor) -> Self:
+        """Return the graph with other weights, to which propagation passes a gradient."""
+        graph = copy.copy(self)
+        graph._set_weights(weights)
+        return graph
+
     def without(self, edges: Tensor) -> Self:
         """The graph with these edges hidden, and the others scaled up to make good their share."""
-        kept = torch.ones_like(self._weights[:-1]).index_fill_(0, edges, 0)
-        graph = copy.copy(self)
-        graph._set_weights(self._weights[:-1] * kept / kept.mean().clamp(min=1e-6))
-        return graph
+        kept = torch.ones_like(self.weights).index_fill_(0, edges, 0)
+        return self.reweighted(self.weights * kept / kept.mean().clamp(min=1e-6))
 
     def from_items(self, table: Tensor, items: Tensor) -> tuple[Tensor, Tensor]:
         """R · table, and the table's own rows for `items`."""

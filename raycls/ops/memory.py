@@ -1,26 +1,27 @@
 """How glibc treats the large tensors that every step makes and frees. Elsewhere these do nothing."""
 
 import ctypes
-import platform
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+import itertools
+import sys
 
-T = TypeVar("T")
-
-_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4
+_calls: "itertools.count[int] | None" = None
 
 
 def keep_freed_memory() -> None:
-    """Reuse large blocks. By default they are unmapped, and each step pays page faults for its tensors."""
-    if _GLIBC:
-        _GLIBC.mallopt(_MMAP_MAX, 0)
-        _GLIBC.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+    """Reuse large blocks. By default they are unmapped, and each step pays page faults for its tensors.
+
+    It changes the whole process for good, so only the commands and Ray's workers call it.
+    """
+    global _calls
+    if _LIBC and hasattr(_LIBC, "malloc_trim"):
+        _LIBC.mallopt(_MMAP_MAX, 0)
+        _LIBC.mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+        _calls = itertools.count()
 
 
-def releasing_memory(work: Iterable[T], every: int = 16) -> Iterator[T]:
+def release_kept_memory(every: int = 16) -> None:
     """Hand kept blocks back now and then. Those that small allocations have cut into cannot be reused, and pile up."""
-    for number, piece in enumerate(work):
-        if _GLIBC and number % every == 0:
-            _GLIBC.malloc_trim(0)
-        yield piece
+    if _LIBC and _calls and next(_calls) % every == 0:
+        _LIBC.malloc_trim(0)

@@ -1,8 +1,10 @@
-"""Sparse × dense products through `embedding_bag`, which is about three times as fast as torch's CSR product."""
+"""Sparse × dense products, differentiable in the dense matrix and in the edge weights."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
@@ -15,6 +17,8 @@ __all__ = ["Csr", "Operator", "inverse_power", "normalise"]
 
 @dataclass(frozen=True)
 class Csr:
+    """A sparse matrix on a device, outside autograd."""
+
     offsets: Tensor
     columns: Tensor
     weights: Tensor
@@ -26,15 +30,29 @@ class Csr:
         return cls(offsets, columns, torch.tensor(matrix.data, device=device))
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        """The product, outside autograd."""
-        table = dense.detach().contiguous()
+        """On a CPU, `embedding_bag` is about three times as fast as torch's CSR product.
+
+        On CUDA it walks each row serially, so that one hub holds up the whole product. cuSPARSE divides long rows.
+        """
+        table, weights = dense.detach().contiguous(), self.weights.detach()
+        return self._csr_product(table, weights) if table.is_cuda else self._bag_product(table, weights)
+
+    def _bag_product(self, table: Tensor, weights: Tensor) -> Tensor:
         return F.embedding_bag(
-            self.columns, table, self.offsets, mode="sum", per_sample_weights=self.weights, include_last_offset=True
+            self.columns, table, self.offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
 
-    def reweighted(self, edge_weights: Tensor) -> Self:
-        """For a matrix whose entries are edge numbers: the same matrix holding those edges' weights."""
-        return replace(self, weights=edge_weights.index_select(0, self.weights))
+    def _csr_product(self, table: Tensor, weights: Tensor) -> Tensor:
+        shape = len(self.offsets) - 1, len(table)
+        with warnings.catch_warnings(action="ignore"):  # torch calls its CSR tensors a beta
+            return torch.sparse_csr_tensor(self.offsets, self.columns, weights, shape, check_invariants=False) @ table
+
+    def sampled_dots(self, by_row: Tensor, by_column: Tensor) -> Tensor:
+        """Return `by_row[r] · by_column[c]` for each entry (r, c), without a copy of a row for each."""
+        with torch.enable_grad():
+            weights = self.weights.detach().requires_grad_()
+            product = self._bag_product(by_column.detach().contiguous(), weights)
+        return torch.autograd.grad(product, weights, by_row.contiguous())[0]
 
     def select_rows(self, rows: Tensor) -> Self:
         starts = self.offsets[rows]
@@ -47,49 +65,74 @@ class Csr:
 
 @dataclass(frozen=True)
 class Operator:
-    """A constant sparse matrix in autograd. It keeps its transpose, so backward is a product too and stores nothing."""
+    """A sparse matrix in autograd: `operator @ dense`. It keeps its transpose, so backward is a product too."""
 
     matrix: Csr
     transposed: Csr
+    order: Tensor
+    """For each entry of the transpose, its place in the matrix."""
+    is_flipped: bool = False
 
     @classmethod
     def of(cls, matrix: sparse.csr_array, device: torch.device) -> Self:
-        return cls(Csr.of(matrix, device), Csr.of(matrix.T, device))
+        """Put a matrix on a device.
+
+        Args:
+            matrix: A SciPy matrix. Its edges are numbered as in `matrix.tocsr().tocoo()`.
+            device: Usually the model's `self.context.device`.
+        """
+        matrix = matrix.tocsr().astype(np.float32, copy=False)
+        edges = np.arange(matrix.nnz, dtype=np.int32)
+        numbered = Csr.of(sparse.csr_array((edges, matrix.indices, matrix.indptr), shape=matrix.shape).T, device)
+        forward = Csr.of(matrix, device)
+        return cls(forward, replace(numbered, weights=forward.weights[numbered.weights]), numbered.weights)
 
     @property
     def T(self) -> Self:
-        return type(self)(self.transposed, self.matrix)
+        """The transpose, whose edges keep their numbers."""
+        return replace(self, is_flipped=not self.is_flipped)
 
-    def reweighted(self, edge_weights: Tensor) -> Self:
-        return type(self)(self.matrix.reweighted(edge_weights), self.transposed.reweighted(edge_weights))
+    @property
+    def weights(self) -> Tensor:
+        """The weight of each edge."""
+        return self.matrix.weights
+
+    def reweighted(self, weights: Tensor) -> Self:
+        """Return the same edges with other weights, to which products pass a gradient.
+
+        Args:
+            weights: One for each edge.
+        """
+        flipped = replace(self.transposed, weights=weights.index_select(0, self.order))
+        return replace(self, matrix=replace(self.matrix, weights=weights), transposed=flipped)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        return _Product.apply(self, dense)
+        return self.product_and_rows(dense, None)[0]
 
-    def product_and_rows(self, dense: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """`self @ dense` and `dense[rows]`, with one gradient the size of `dense` instead of two and their sum."""
-        return _ProductAndRows.apply(self, dense, rows)
+    def product_and_rows(self, dense: Tensor, rows: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Return `self @ dense` and `dense[rows]`, with one gradient the size of `dense` instead of two and a sum."""
+        forward, backward = (self.transposed, self.matrix) if self.is_flipped else (self.matrix, self.transposed)
+        return _Product.apply(forward, backward, forward.weights, dense, rows)
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, operator: Operator, dense: Tensor) -> Tensor:
-        ctx.operator = operator
-        return operator.matrix @ dense
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, ctx.operator.transposed @ gradient
-
-
-class _ProductAndRows(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, operator: Operator, dense: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-        ctx.operator, ctx.rows = operator, rows
+    def forward(
+        ctx: Any, matrix: Csr, transposed: Csr, weights: Tensor, dense: Tensor, rows: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        ctx.matrix, ctx.transposed, ctx.rows, ctx.shape = matrix, transposed, rows, dense.shape
         ctx.set_materialize_grads(False)
-        return operator.matrix @ dense, dense.index_select(0, rows)
+        if weights.requires_grad:
+            ctx.save_for_backward(dense)
+        return matrix @ dense, None if rows is None else dense.index_select(0, rows)
 
     @staticmethod
-    def backward(ctx: Any, of_product: Tensor, of_rows: Tensor | None) -> tuple[None, Tensor, None]:
-        gradient = ctx.operator.transposed @ of_product
-        return None, gradient if of_rows is None else gradient.index_add_(0, ctx.rows, of_rows), None
+    def backward(ctx: Any, of_product: Tensor | None, of_rows: Tensor | None) -> tuple[Tensor | None, ...]:
+        of_weights = of_dense = None
+        if of_product is not None and ctx.needs_input_grad[2]:
+            of_weights = ctx.matrix.sampled_dots(of_product, *ctx.saved_tensors)
+        if of_product is not None and ctx.needs_input_grad[3]:
+            of_dense = ctx.transposed @ of_product
+        if of_rows is not None:
+            of_dense = (of_rows.new_zeros(ctx.shape) if of_dense is None else of_dense).index_add_(0, ctx.rows, of_rows)
+        return None, None, of_weights, of_dense, None

@@ -1,14 +1,11 @@
 """What a fit compared, what it chose, and what friends added."""
 
-from math import isnan
-from typing import Any, Self
+from typing import Any
 
-import pandas as pd
 from pydantic import BaseModel
 
+from raycls.config import COLD_LIMIT
 from raycls.escaping import printable
-from raycls.evaluation.significance import paired_test
-from raycls.experiments.records import COLD_LIMIT, SELECTION_METRIC, user_groups
 
 
 class Candidate(BaseModel):
@@ -18,7 +15,8 @@ class Candidate(BaseModel):
     settings: dict[str, Any]
     epochs: int
     validation: float | None
-    """NDCG@10; null when the epochs were fixed."""
+    """NDCG@10; null when the epochs were fixed, or nothing was compared."""
+    uses_friends: bool = True
 
     def __str__(self) -> str:
         epochs = f"({self.epochs} epochs)" if self.epochs else ""
@@ -35,17 +33,6 @@ class Gain(BaseModel):
     low: float | None
     high: float | None
     """The 95% interval of the difference, paired by user."""
-
-    @classmethod
-    def by_group(cls, with_friends: pd.DataFrame, without_friends: pd.DataFrame) -> dict[str, Self]:
-        gains = {}
-        for group, users in user_groups(with_friends.assign(without=without_friends[SELECTION_METRIC])).items():
-            social, alone = users[SELECTION_METRIC], users["without"]
-            test = paired_test((social - alone).to_numpy())
-            figures = {"without_friends": alone.mean(), "with_friends": social.mean()}
-            figures |= {"difference": test.difference, "low": test.low, "high": test.high}
-            gains[group] = cls(users=len(users), **{key: None if isnan(x) else x for key, x in figures.items()})
-        return gains
 
     def __str__(self) -> str:
         if not self.users:
@@ -68,6 +55,8 @@ class Findings(BaseModel):
     """Best first."""
     failures: list[str] = []
     chosen: Candidate
+    ran_out_of_time: bool = False
+    """Whether the time limit left out a candidate, or the measuring of friends."""
     social: Candidate | None = None
     """The best candidate that uses friends."""
     friends_added: dict[str, Gain] = {}
@@ -85,7 +74,9 @@ class Findings(BaseModel):
                     *(f"  {group:<4}{gain}" for group, gain in self.friends_added.items()),
                 ]
             )
-        elif ranking:
+        elif ranking and not self.ran_out_of_time:
             paragraphs.append(["No candidate used friends, so what they add was not measured."])
+        if self.ran_out_of_time:
+            paragraphs.append(["The time limit cut this fit short. A longer one could compare and measure more."])
         paragraphs.append([f"Chosen, and fitted on all the data: {self.chosen}"])
         return "\n\n".join("\n".join(lines) for lines in paragraphs)

@@ -7,27 +7,32 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from importlib.metadata import version
+from importlib import import_module
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import safetensors.numpy
-import torch
 from pyarrow.fs import FileType
 from pydantic import BaseModel, Field, ValidationError
 
-import raycls.models.registry  # noqa: F401  # defines every built-in scorer
+from raycls.config import VERSION
 from raycls.data.dataset import binary_matrix
 from raycls.data.ids import IdMap, as_text
+from raycls.storage import Place
 from raycls.errors import RayclsError
-from raycls.models.scorers import Scorer
+from raycls.models.arrays import from_arrays, to_arrays
+from raycls.models.registry import MODELS
+from raycls.models.retrieval import Retriever
 from raycls.recommender.findings import Findings
-from raycls.recommender.profiles import Audience, training_summary
-from raycls.storage import Location, Place, from_parquet, to_parquet
+from raycls.recommender.profiles import Profiles
+from raycls.recommender.requests import Ledger
+from raycls.storage import Location, from_parquet, to_parquet
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
+RETIRED_RETRIEVERS = ("raycls.models.rerank.social_rerank",)
+"""The modules of retrievers that saved models hold, and that no model makes any more."""
 MATRICES = ("liked", "seen", "friends")
 DATA_FILE = r"^(scorer|audience|users|items)-[0-9a-f]{16}\.(safetensors|parquet)$"
 
@@ -49,29 +54,29 @@ def check_destination(place: Place) -> None:
     try:
         # Data files alone are what a first save leaves when it is killed.
         if is_file or not all(re.match(DATA_FILE, child.name) for child in folder.children()):
-            _read_manifest(folder)
+            read_manifest(folder)
     except RayclsError as error:
         raise RayclsError(f"{error} It is left as it is: choose a new or empty folder.") from None
     (folder if folder.exists() else folder.parent).check_writable()
 
 
-def save_model(place: Place, scorer: Scorer, audience: Audience, findings: Findings) -> None:
+def save_model(place: Place, retriever: Retriever, ledger: Ledger, findings: Findings) -> None:
     check_destination(place)
     folder = Location.of(place)
-    pairs = {name: np.stack(getattr(audience, name).nonzero()).astype(np.int32) for name in MATRICES}
+    pairs = {name: np.stack(getattr(ledger.profiles, name).nonzero()).astype(np.int32) for name in MATRICES}
     contents = {
-        "scorer.safetensors": safetensors.numpy.save({key: array.numpy() for key, array in scorer.arrays().items()}),
-        "audience.safetensors": safetensors.numpy.save(pairs | {"is_trained": audience.is_trained}),
-        "users.parquet": to_parquet(pa.table({"id": audience.users.ids})),
-        "items.parquet": to_parquet(pa.table({"id": audience.items.ids})),
+        "scorer.safetensors": safetensors.numpy.save(to_arrays(retriever)),
+        "audience.safetensors": safetensors.numpy.save(pairs | {"is_trained": ledger.profiles.is_trained}),
+        "users.parquet": to_parquet(pa.table({"id": ledger.users.ids})),
+        "items.parquet": to_parquet(pa.table({"id": ledger.items.ids})),
     }
     files = {part: _file_name(part, content) for part, content in contents.items()}
     manifest = Manifest(
         kind="raycls-model",
         format=FORMAT_VERSION,
-        raycls=version("raycls"),
-        scorer=_scorer_name(type(scorer)),
-        min_rating=audience.min_rating,
+        raycls=VERSION,
+        scorer=_scorer_name(type(retriever)),
+        min_rating=ledger.min_rating,
         files=files,
         findings=findings,
     )
@@ -85,12 +90,10 @@ def save_model(place: Place, scorer: Scorer, audience: Audience, findings: Findi
             (folder / name).delete()
 
 
-def load_model(place: Place) -> tuple[Scorer, Audience, Findings]:
+def load_model(place: Place) -> tuple[Retriever, Ledger, Findings]:
     folder = Location.of(place)
-    manifest = _read_manifest(folder)
-    # Only classes that are already defined: importing what a folder names would let it run code.
-    kind = next((kind for kind in _subclasses(Scorer) if _scorer_name(kind) == manifest.scorer), None)
-    if kind is None:
+    manifest = read_manifest(folder)
+    if (retriever_class := _find_retriever(manifest)) is None:
         raise RayclsError(
             f"{folder} needs the scorer {manifest.scorer!r}, which this raycls does not have. "
             "If it is yours, import its module first: with --import MODULE, or in Python."
@@ -103,8 +106,7 @@ def load_model(place: Place) -> tuple[Scorer, Audience, Findings]:
         return content
 
     try:
-        arrays = safetensors.numpy.load(read("scorer.safetensors"))
-        scorer = kind.from_arrays({key: torch.from_numpy(array) for key, array in arrays.items()})
+        retriever = from_arrays(retriever_class, safetensors.numpy.load(read("scorer.safetensors")))
         users, items = (IdMap(as_text(from_parquet(read(f"{name}.parquet"))["id"])) for name in ("users", "items"))
         history = safetensors.numpy.load(read("audience.safetensors"))
         liked, seen, friends = (
@@ -113,13 +115,20 @@ def load_model(place: Place) -> tuple[Scorer, Audience, Findings]:
         )
     except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
         raise RayclsError(f"{folder} is damaged: {error}") from None
-    audience = Audience(
-        users, items, liked, seen, friends, *training_summary(liked[: friends.shape[1]]), manifest.min_rating
-    )
-    return scorer, audience, manifest.findings
+    return retriever, Ledger(users, items, Profiles(liked, seen, friends), manifest.min_rating), manifest.findings
 
 
-def _read_manifest(folder: Location) -> Manifest:
+def _find_retriever(manifest: Manifest) -> type[Retriever] | None:
+    """Import only raycls's own modules, the likeliest first. Importing what a folder names would let it run code."""
+    likeliest = MODELS.get(manifest.findings.chosen.model, MODELS["popular"])
+    for place in (likeliest, *MODELS.values(), *RETIRED_RETRIEVERS):
+        import_module(place.partition(":")[0])
+        if found := [known for known in _subclasses(Retriever) if _scorer_name(known) == manifest.scorer]:
+            return found[0]
+    return None
+
+
+def read_manifest(folder: Location) -> Manifest:
     try:
         fields = json.loads((folder / MANIFEST).read())
     except (OSError, ValueError):
@@ -135,20 +144,24 @@ def _read_manifest(folder: Location) -> Manifest:
 
 
 def _files_in_use(folder: Location) -> set[str]:
-    return set(_read_manifest(folder).files.values()) if (folder / MANIFEST).exists() else set()
+    return set(read_manifest(folder).files.values()) if (folder / MANIFEST).exists() else set()
 
 
 def _file_name(part: str, content: bytes) -> str:
     return part.replace(".", f"-{hashlib.sha256(content).hexdigest()[:16]}.")
 
 
-def _scorer_name(kind: type[Scorer]) -> str:
+def _scorer_name(retriever: type[Retriever]) -> str:
     """Built-in scorers go without their module, so that they can move without breaking saved models."""
-    return kind.__name__ if kind.__module__.startswith("raycls.") else f"{kind.__module__}:{kind.__qualname__}"
+    return (
+        retriever.__name__
+        if retriever.__module__.startswith("raycls.")
+        else f"{retriever.__module__}:{retriever.__qualname__}"
+    )
 
 
-def _subclasses(kind: Any) -> Iterator[type[Scorer]]:
+def _subclasses(retriever: Any) -> Iterator[type[Retriever]]:
     """The newest first, as a notebook may have defined one several times."""
-    for subclass in reversed(kind.__subclasses__()):
+    for subclass in reversed(retriever.__subclasses__()):
         yield subclass
         yield from _subclasses(subclass)

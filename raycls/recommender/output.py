@@ -3,7 +3,6 @@
 import csv
 import io
 import logging
-import re
 import uuid
 from collections.abc import Iterable
 from typing import BinaryIO
@@ -12,25 +11,21 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raycls.errors import RayclsError
-from raycls.escaping import printable
-from raycls.recommender.recommender import SCHEMA
+from raycls.escaping import spreadsheet_text
 from raycls.storage import Location
 
 log = logging.getLogger(__name__)
 
-_FORMULA = re.compile(r"(?![+-][0-9]+\Z)'*[=+\-@]")
-"""What a spreadsheet would run. Leading apostrophes match too, so that two ids are never marked into one."""
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
-
-def write_csv(blocks: Iterable[pa.Table], sink: BinaryIO, exact_ids: bool = False) -> None:
-    sink.write(",".join(SCHEMA.names).encode() + b"\n")
+def write_csv(blocks: Iterable[pa.Table], schema: pa.Schema, sink: BinaryIO, exact_ids: bool = False) -> None:
+    sink.write(",".join(schema.names).encode() + b"\n")
     altered: set[str] = set()
     for block in blocks:
-        columns = {name: block[name].to_numpy() for name in SCHEMA.names}
-        for name in () if exact_ids else ("user", "item"):
-            changes = {text: safe for text in set(columns[name]) if (safe := _inert(text)) != text}
-            columns[name] = [changes.get(text, text) for text in columns[name]]
+        columns = {name: block[name].to_numpy() for name in schema.names}
+        for name in () if exact_ids else {"user", "item", "similar", "name", "reason"} & columns.keys():
+            texts = block[name].unique().drop_null().to_pylist()
+            if changes := {text: safe for text in texts if (safe := spreadsheet_text(text)) != text}:
+                columns[name] = [changes.get(text, text) for text in columns[name]]
             altered.update(changes)
         rows = io.StringIO()
         csv.writer(rows, lineterminator="\n").writerows(zip(*columns.values(), strict=True))
@@ -39,15 +34,11 @@ def write_csv(blocks: Iterable[pa.Table], sink: BinaryIO, exact_ids: bool = Fals
         log.warning(
             "Note: ids that a spreadsheet or terminal would act on, marked as text: %s, such as %r as %s. "
             "For a program to read, pass --exact-ids or write Parquet.",
-            *(f"{len(altered):,}", min(altered)[:40], _inert(min(altered)[:40])),
+            *(f"{len(altered):,}", min(altered)[:40], spreadsheet_text(min(altered)[:40])),
         )
 
 
-def _inert(text: str) -> str:
-    return "'" * bool(_FORMULA.match(text)) + (printable(text) if _CONTROL.search(text) else text)
-
-
-def write_file(blocks: Iterable[pa.Table], file: Location, exact_ids: bool = False) -> None:
+def write_file(blocks: Iterable[pa.Table], schema: pa.Schema, file: Location, exact_ids: bool = False) -> None:
     """The file appears only once it is whole."""
     name = file.name.lower()
     if not name.endswith((".csv", ".csv.gz", ".parquet")):
@@ -57,11 +48,11 @@ def write_file(blocks: Iterable[pa.Table], file: Location, exact_ids: bool = Fal
     try:
         with file.filesystem.open_output_stream(staged.path, "gzip" if name.endswith(".gz") else None) as sink:
             if name.endswith(".parquet"):
-                with pq.ParquetWriter(sink, SCHEMA, compression="zstd") as writer:
+                with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
                     for block in blocks:
                         writer.write_table(block)
             else:
-                write_csv(blocks, sink, exact_ids)
+                write_csv(blocks, schema, sink, exact_ids)
         file.filesystem.move(staged.path, file.path)
     finally:
         staged.delete()

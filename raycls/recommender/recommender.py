@@ -1,124 +1,155 @@
-"""Lists of items under the user's own ids, a block of users at a time."""
+"""A fitted model under the user's own ids, and its verbs."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
-from torch import Tensor
 
-from raycls.data.dataset import row_counts
 from raycls.data.files import Source
-from raycls.data.layout import Layout
-from raycls.data.readers.values import given_ids
-from raycls.errors import RayclsError
-from raycls.models.scorers import TIE_BREAK, SameForAll, Scorer
-from raycls.ops.memory import releasing_memory
-from raycls.ops.topk import top_items, user_blocks
-from raycls.recommender.findings import Findings
-from raycls.recommender.folder import save_model
-from raycls.recommender.profiles import Audience, note_unknown
+from raycls.data.layout import DETECTED, Layout
 from raycls.storage import Place
-
-SCHEMA = pa.schema(
-    {"user": pa.string(), "rank": pa.int64(), "item": pa.string(), "score": pa.float32(), "source": pa.string()}
-)
-SOURCES = np.array(["popular", "items", "friends", "items+friends", "model"])
-FROM_ITEMS, FROM_FRIENDS, FROM_MODEL = 1, 2, 4
-"""A source's position is the sum of what it draws on."""
-NO_ROWS = np.empty(0, np.int64)
-CROWD_WORTH = 5
-"""Where friends' items are simply counted, everyone else together counts as this many friends."""
+from raycls.errors import RayclsError
+from raycls.models.retrieval import Retriever
+from raycls.ops.blocks import map_here
+from raycls.recommender.exclusions import read_item_names
+from raycls.recommender.findings import Findings
+from raycls.recommender.folder import load_model, save_model
+from raycls.recommender.listing import Listing
+from raycls.recommender.ranking import Ranker
+from raycls.recommender.requests import Ledger, Request, distinct_ids
+from raycls.recommender.similar import similar_items, similar_users
 
 
 @dataclass(frozen=True)
 class Recommender:
-    """A fitted model, with all that is needed to serve it."""
+    """A fitted model, with all that is needed to serve it. `raycls.fit` and `raycls.load` make one."""
 
-    scorer: Scorer = field(repr=False)
-    audience: Audience = field(repr=False)
+    retriever: Retriever = field(repr=False)
+    ledger: Ledger = field(repr=False)
     findings: Findings
     """What was compared and chosen, and what friends added. Print it."""
 
     def save(self, folder: Place) -> None:
-        """Write a folder for `raycls.load`, in place of the model that is there. No other folder is overwritten."""
-        save_model(folder, self.scorer, self.audience, self.findings)
+        """Write a folder for `raycls.load`.
 
-    def recommend(self, users: Iterable[Any] | None = None, n: int = 10, **options: Any) -> pd.DataFrame:
-        """`user`, `rank`, `item`, `score` and `source`, with ids as text. It takes the options of `stream`."""
-        return pa.concat_tables([SCHEMA.empty_table(), *self.stream(users, n, **options)]).to_pandas()
+        Args:
+            folder: A path or URI that is new or empty, or holds a model to replace. Any other is refused.
+        """
+        save_model(folder, self.retriever, self.ledger, self.findings)
 
-    def stream(
+    def recommend(self, users: Any = None, n: int = 10, **options: Any) -> pd.DataFrame:
+        """Return lists as a frame of `user`, `rank`, `item`, `score` and `source`, with ids as text.
+
+        Args:
+            users: As for `listing`.
+            n: The length of a list.
+            **options: The keywords of `listing`.
+        """
+        listing = self.listing(users, n, **options)
+        tables = list(map_here(Listing.table, listing, listing.blocks)) or [listing.schema.empty_table()]
+        return pa.concat_tables(tables).to_pandas(use_threads=False)
+
+    def stream(self, users: Any = None, n: int = 10, **options: Any) -> Iterator[pa.Table]:
+        """Yield the rows of `recommend` as Arrow tables, a block of users at a time.
+
+        Args:
+            users: As for `listing`.
+            n: The length of a list.
+            **options: The keywords of `listing`.
+        """
+        listing = self.listing(users, n, **options)
+        return map_here(Listing.table, listing, listing.blocks)
+
+    def listing(
         self,
-        users: Iterable[Any] | None = None,
+        users: Any = None,
         n: int = 10,
         *,
-        exclude: Iterable[Any] = (),
+        exclude: Any = None,
+        items: Any = None,
+        include_seen: bool = False,
         interactions: Source | None = None,
         friends: Source | None = None,
+        explain: bool = False,
+        name_friends: bool = False,
+        item_names: Any = None,
         **layout: Any,
-    ) -> Iterator[pa.Table]:
-        """The best `n` unseen items outside `exclude` for each of `users`, in bounded memory.
+    ) -> Listing:
+        """Check a request for lists, and return it as work that a block map can run.
 
-        `interactions` and `friends` add what training did not see. `users` then defaults to the people whom those are
-        about, and otherwise to everyone known.
+        Args:
+            users: One id or several. By default they are the people whom `items`, `interactions` or `friends` are
+                about, and otherwise everyone known.
+            n: The length of a list.
+            exclude: Items that nobody gets: ids, or a `Path` to a file of them.
+            items: The only items to rank: ids or a `Path`. A dict, or a table with a `user` column, gives each user
+                their own.
+            include_seen: Whether a user may be given items that they already like.
+            interactions: Interactions that training did not see, of newcomers or of known users.
+            friends: Friendships that training did not see.
+            explain: Whether to add a `reason` column.
+            name_friends: Whether reasons name friends, which shows a user what they have. It implies `explain`.
+            item_names: A dict, or a table of items and names, for a `name` column and for the reasons.
+            **layout: Column options for `interactions` and `friends`, such as `user_column`.
         """
+        reading = Layout.parse(layout, "option") if layout else DETECTED
+        request = Request.of(
+            self.ledger,
+            users,
+            reading,
+            exclude=exclude,
+            items=items,
+            include_seen=include_seen,
+            interactions=interactions,
+            friends=friends,
+        )
+        n, names, is_social = self._length(n), self._names(item_names, reading), self.findings.chosen.uses_friends
+        n = min(n, len(self.ledger.items))
+        return Listing(self._ranker, self.ledger, request, n, is_social, explain or name_friends, name_friends, names)
+
+    def similar(self, *, item: Any = None, user: Any = None, n: int = 10, item_names: Any = None) -> pd.DataFrame:
+        """Return similar items, or people to befriend, as a frame of `item` or `user`, `rank`, `similar` and `score`.
+
+        Args:
+            item: One item's id or several.
+            user: One user's id or several, in place of `item`. Their friends are left out.
+            n: The length of a list.
+            item_names: A dict, or a table of items and names, for a `name` column.
+        """
+        if (item is None) == (user is None) or (user is not None and item_names is not None):
+            raise RayclsError("Ask either for an item or for a user. Item names go with an item.")
+        what, known = ("item", self.ledger.items) if user is None else ("user", self.ledger.users)
+        ids = distinct_ids(item if user is None else user, what)
+        if ((rows := known.rows_of(ids)) < 0).any():
+            raise RayclsError(f"The model has no {what} {ids[int(np.argmin(rows))].as_py()[:60]!r}.")
+        if user is None:
+            found = similar_items(self._ranker, rows, self._length(n))
+        else:
+            found = similar_users(self._ranker, self.ledger.profiles.query(rows), self._length(n))
+        columns = {what: ids.take(found.people), "rank": found.places + 1, "similar": known.ids_of(found.items)}
+        names = {} if (by_row := self._names(item_names)) is None else {"name": by_row.take(found.items)}
+        return pa.table(columns | {"score": found.scores} | names).to_pandas()
+
+    @property
+    def _ranker(self) -> Ranker:
+        return Ranker(self.retriever, self.ledger.profiles)
+
+    def _length(self, n: int) -> int:
         if n < 1:
             raise RayclsError(f"A list needs at least 1 item, not {n}.")
-        audience, named = self.audience.with_newcomers(interactions, friends, Layout.parse(layout, "option"))
-        if users is not None:
-            wanted = _distinct_ids(users, "users")
-        else:
-            wanted = (audience.users if interactions is None and friends is None else named).ids
-        audience = audience.including(wanted)
-        unwanted = _distinct_ids(exclude, "exclude")
-        note_unknown(unwanted, audience.items, "excluded items")
-        excluded = audience.items.rows_of(unwanted)
-        served = replace(self, audience=audience)
-        blocks = user_blocks(audience.users.rows_of(wanted), len(audience.items))
-        return (served._table(block, n, excluded[excluded >= 0]) for block in releasing_memory(blocks))
+        return min(n, max(len(self.ledger.items), len(self.ledger.users)))
 
-    def _table(self, user_rows: np.ndarray, n: int, excluded: np.ndarray) -> pa.Table:
-        items, scores, sources = self.top_rows(user_rows, n, excluded)
-        owners, places = np.nonzero(items >= 0)
-        users, listed = self.audience.users.ids_of(user_rows[owners]), self.audience.items.ids_of(items[owners, places])
-        return pa.table([users, places + 1, listed, scores[owners, places], SOURCES[sources[owners]]], schema=SCHEMA)
-
-    def top_rows(self, user_rows: np.ndarray, n: int, excluded: np.ndarray = NO_ROWS) -> tuple[np.ndarray, ...]:
-        """[users, n] item rows and scores as `top_items` gives them, and each user's position in `SOURCES`."""
-        audience = self.audience
-        has_friends = row_counts(audience.friends[user_rows]) > 0
-        sources = (row_counts(audience.liked[user_rows]) > 0) * FROM_ITEMS + has_friends * FROM_FRIENDS
-        if isinstance(self.scorer, SameForAll):  # which makes nothing of a newcomer's items and friends
-            sources[:] = 0
-        sources[audience.was_trained(user_rows)] = FROM_MODEL
-        n = min(n, len(audience.items))
-        items, scores = np.zeros((len(user_rows), n), np.int64), np.zeros((len(user_rows), n), np.float32)
-
-        def rank(who: np.ndarray, block: Tensor) -> None:
-            block[:, torch.tensor(excluded)] = -torch.inf
-            items[who], scores[who] = top_items(block, audience.seen[user_rows[who]], n)
-
-        if (who := sources == FROM_MODEL).any():
-            rank(who, self.scorer.scores(user_rows[who]))
-        if (who := (sources > 0) & (sources != FROM_MODEL)).any():
-            rank(who, self.scorer.newcomer_scores(audience.liked[user_rows[who]], audience.friends[user_rows[who]]))
-        # A list of zeros was either not made yet, or is of a user whom the model knows nothing about.
-        if (who := np.all((np.abs(scores) <= TIE_BREAK) | (items < 0), axis=1)).any():
-            rank(who, self._shares(user_rows[who]))
-            sources[who] = has_friends[who] * FROM_FRIENDS
-        return items, scores, sources
-
-    def _shares(self, user_rows: np.ndarray) -> Tensor:
-        """The share of a user's friends who have each item, drawn towards the share of everyone who does."""
-        friends = self.audience.friends[user_rows]
-        counts = (friends @ self.audience.liked[: friends.shape[1]]).toarray() + CROWD_WORTH * self.audience.item_shares
-        return torch.from_numpy(counts / (row_counts(friends)[:, None] + CROWD_WORTH).astype(np.float32))
+    def _names(self, item_names: Any, layout: Layout = DETECTED) -> pa.Array | None:
+        return None if item_names is None else read_item_names(item_names, self.ledger.items, layout)
 
 
-def _distinct_ids(values: Any, name: str) -> pd.Series:
-    """Read as the ids in a frame are, so that 7 finds "7"."""
-    return given_ids(values, name).unique().to_pandas()
+def load(folder: Place) -> Recommender:
+    """Open a saved model.
+
+    Args:
+        folder: The path or URI that `Recommender.save` or `raycls fit` wrote.
+    """
+    return Recommender(*load_model(folder))

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from math import isnan
 
+from raycls.evaluation.metrics import SELECTION
 from raycls.evaluation.significance import LEVEL
-from raycls.experiments.records import CUTOFFS, METRICS, SELECTION_METRIC, user_groups
+from raycls.experiments.records import METRICS, user_groups
 from raycls.report.comparison import GROUPS, Comparison, Score, relative_gain
 from raycls.report.page import Block, Cell, Table
 from raycls.report.published import Figures
@@ -40,9 +41,9 @@ def result_blocks(comparison: Comparison, published: Figures, compact: bool) -> 
     ):
         if not setups:
             continue
-        blocks += [_scores_table(comparison, title, setups, cutoff, figures, compact) for cutoff in CUTOFFS]
+        blocks += [_scores_table(comparison, title, setups, cutoff, figures, compact) for cutoff in (10, 20)]
         if rows := _difference_rows(comparison, setups):
-            caption = f"{title}, {metric_title(SELECTION_METRIC)} against {comparison.against or 'the best baseline'}"
+            caption = f"{title}, {metric_title(str(SELECTION))} against {comparison.against or 'the best baseline'}"
             header = ["Model", *["Gain", "Difference [95% interval]", "p (Holm)"] * len(GROUPS)]
             blocks.append(Table(header, rows, caption, [("", 1), ("Overall", 3), ("Cold", 3)]))
     return blocks
@@ -82,7 +83,7 @@ def _scores_table(
             is_beaten = any(round(scores[rival, group, metric].mean, DIGITS) > shown for rival in rivals)
             return Cell(_mean_and_sd(score, compact) + _mark(score), bold=can_be_best and shown > 0 and not is_beaten)
 
-        seeds, cold_seeds = (scores[setup, group, SELECTION_METRIC].seeds for group in GROUPS)
+        seeds, cold_seeds = (scores[setup, group, str(SELECTION)].seeds for group in GROUPS)
         return row(setup.name, cell, f"{seeds} ({cold_seeds} cold)" if 0 < cold_seeds < seeds else str(seeds))
 
     def gain(setup: Setup) -> Row:
@@ -116,7 +117,7 @@ def _scores_table(
 def _difference_rows(comparison: Comparison, setups: list[Setup]) -> list[Row]:
     rows: list[Row] = []
     for setup in setups:
-        scores = [comparison.scores[setup, group, SELECTION_METRIC] for group in GROUPS]
+        scores = [comparison.scores[setup, group, str(SELECTION)] for group in GROUPS]
         if (comparison.against or not setup.is_baseline) and any(score.reference for score in scores):
             rows.append([setup.name, *(text for score in scores for text in _difference(score))])
     return rows

@@ -14,12 +14,13 @@ from matplotlib.figure import Figure
 
 from raycls.errors import unknown
 from raycls.escaping import printable
-from raycls.experiments.records import SELECTION_METRIC, Run, user_groups
+from raycls.evaluation.metrics import SELECTION
+from raycls.experiments.records import Run, user_groups
 from raycls.report.layout import metric_title
 from raycls.report.page import Plot
 from raycls.report.setups import MODEL_ORDER, Benchmark, Setup, grouped
 
-METRIC = metric_title(SELECTION_METRIC)
+METRIC = metric_title(str(SELECTION))
 THRESHOLDS = ("behaviour_threshold", "social_threshold")
 HISTORY_STARTS = (1, 2, 4, 6, 11, 21, 41, 81, 161)
 """Where a bin of history lengths may start. The cold-start split's lengths each get their own."""
@@ -41,7 +42,7 @@ def benchmark_plots(benchmark: Benchmark, cold_limit: int) -> Iterator[Plot]:
         yield Plot(figure, "Learning curves, with a line for each seed. Models fitted in one step are dashed.")
     for some in _batches(benchmark.defaults or setups):
         figure, (axes,) = _panels(1)
-        _draw_by_history(axes, some, SELECTION_METRIC, f"Test {METRIC}")
+        _draw_by_history(axes, some, str(SELECTION), f"Test {METRIC}")
         yield Plot(figure, "Accuracy by history length. Bars are one standard error over users.")
     for grid in grids:
         plainest = min(grid, key=lambda setup: len(setup.variant))
@@ -59,7 +60,7 @@ def history_image(benchmarks: list[Benchmark], file_format: str) -> bytes:
         raise unknown("plot file type", file_format, FILE_FORMATS)
     figure, panels = _panels(len(benchmarks))
     for axes, benchmark in zip(panels, benchmarks, strict=True):
-        _draw_by_history(axes, benchmark.defaults or benchmark.setups, SELECTION_METRIC, f"Test {METRIC}")
+        _draw_by_history(axes, benchmark.defaults or benchmark.setups, str(SELECTION), f"Test {METRIC}")
         axes.set_title(printable(benchmark.title), loc="left", parse_math=False)
     image = io.BytesIO()
     figure.savefig(image, format=file_format, dpi=120)
@@ -141,8 +142,8 @@ def _heat_maps(grid: list[Setup], cold_limit: int) -> Figure:
     cells = [[run for run in setup.runs if _split_and_seed(run) in shared] for setup in grid]
     readings: dict[str, Callable[[Run], float | None]] = {
         "Validation": lambda run: run.record.validation,
-        "Test, overall": lambda run: run.users[SELECTION_METRIC].mean(),
-        "Test, cold": lambda run: user_groups(run.users, cold_limit)["cold"][SELECTION_METRIC].mean(),
+        "Test, overall": lambda run: run.users[str(SELECTION)].mean(),
+        "Test, cold": lambda run: user_groups(run.users, cold_limit)["cold"][str(SELECTION)].mean(),
     }
     panels = {
         title: [pd.Series(map(read, runs), dtype=float).mean() for runs in cells] for title, read in readings.items()

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from math import isnan
 
-from raycls.escaping import printable
+from raycls.escaping import spreadsheet_text
 from raycls.experiments.records import METRICS
 from raycls.report.comparison import GROUPS, Comparison
 from raycls.report.published import published_figures
@@ -57,5 +57,4 @@ def _quoted(comparison: Comparison) -> Iterator[Row]:
 def _field(value: str | float) -> str:
     if not isinstance(value, str):
         return "" if isnan(value) else f"{value:.10g}"
-    is_formula = value.lstrip().startswith(("=", "+", "-", "@"))  # to a spreadsheet, which would run it
-    return "'" * is_formula + printable(value)
+    return spreadsheet_text(value)

@@ -1,7 +1,8 @@
 """From stored runs to a finished report, in any format."""
 
+from raycls.config import COLD_LIMIT
 from raycls.errors import RayclsError, unknown
-from raycls.experiments.records import COLD_LIMIT, Run
+from raycls.experiments.records import Run
 from raycls.report.comparison import compare
 from raycls.report.layout import legend, result_blocks
 from raycls.report.markup import latex_page, markdown_page

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -13,38 +12,12 @@ from torch import Tensor
 from raycls.data.dataset import row_counts
 from raycls.data.sampling import SHARDS, Sampler
 from raycls.models.base import GradientModel, GradientSettings
-from raycls.ops.process_group import Team
-from raycls.ops.sparse import inverse_power
+from raycls.models.losses import Batch, WorkerShare
+from raycls.ops.degrees import inverse_power
+from raycls.ops.process_group import ProcessGroup
 
-
-@dataclass(frozen=True)
-class Batch:
-    """A step's rows, sorted by user. Every worker has all of them, and scores those of its share of the users."""
-
-    edges: Tensor
-    positives: Tensor
-    negatives: Tensor
-    shared_negatives: Tensor
-    shared_offsets: Tensor
-    """For each shared negative, the log of how many of the `rivals` it stands for."""
-    users: Tensor
-    """Each user once."""
-    owners: Tensor
-    """For each row, its user's place in `users`."""
-    side_users: Tensor
-    users_by_worker: list[int]
-    rows_by_worker: list[int]
-    my_users: Tensor
-    my_owners: Tensor
-    """For each of this worker's rows, its user's place in `my_users`."""
-    my_row_counts: Tensor
-    my_weights: Tensor
-    """For each of `my_users`, the weight of one of their rows. The batch's rows weigh 1 in all."""
-    my_seen_negatives: Tensor
-    """Flat positions in [my_users, shared_negatives] of the items that the user has, which are no negatives."""
-    user_penalties: Tensor
-    """For each user and each item, the weight of ½‖row‖² in this step."""
-    item_penalties: Tensor
+Penalties = tuple[Tensor, Tensor]
+"""For each user and for each item, the weight of ½‖row‖² in a step."""
 
 
 def make_sampler(interactions: sparse.csr_array, settings: GradientSettings, seed: int) -> Sampler:
@@ -54,30 +27,34 @@ def make_sampler(interactions: sparse.csr_array, settings: GradientSettings, see
 
 
 class Batcher:
-    def __init__(self, model: GradientModel, team: Team) -> None:
-        self.model, self.team = model, team
+    def __init__(self, model: GradientModel, group: ProcessGroup) -> None:
+        self.model, self.group = model, group
         interactions = model.data.interactions
-        self.edge_users, self.edge_items = (index.astype(np.int64) for index in interactions.tocoo().coords)
-        self.audiences = interactions.T.tocsr()
+        self.edge_users, self.edge_items = interactions.tocoo().coords
+        self.by_item = interactions.T.tocsr()
         self.user_weights = inverse_power(row_counts(interactions), model.settings.user_balance)
-        share, audience = model.settings.popular_negatives, interactions.sum(axis=0)
-        self.item_offsets = -np.log(1 - share + share * audience / audience.mean())
+        share, degrees = model.settings.popular_negatives, interactions.sum(axis=0)
+        self.item_offsets = -np.log(1 - share + share * degrees / degrees.mean())
 
-    def batches(self, epoch: int, steps: np.ndarray, edges: np.ndarray, negatives: np.ndarray) -> Iterator[Batch]:
+    def batches(
+        self, epoch: int, steps: np.ndarray, edges: np.ndarray, negatives: np.ndarray
+    ) -> Iterator[tuple[Batch, Penalties]]:
         rng = np.random.default_rng([self.model.context.seed, epoch, SHARDS])  # a stream that no shard has
         order = np.argsort(steps.astype(np.min_scalar_type(steps.max())), kind="stable")  # narrow keys sort by radix
-        for rows in np.split(order, np.bincount(steps).cumsum()[:-1]):
+        for step, rows in enumerate(np.split(order, np.bincount(steps).cumsum()[:-1])):
             if len(rows):
-                yield self._batch(edges[rows].astype(np.int64), negatives[rows].astype(np.int64), rng)
+                yield self._batch(epoch, step, edges[rows], negatives[rows], rng)
 
-    def _batch(self, edges: np.ndarray, negatives: np.ndarray, rng: np.random.Generator) -> Batch:
-        settings = self.model.settings
-        row_users, positives = self.edge_users[edges], self.edge_items[edges]
-        is_first = np.diff(row_users, prepend=-1) > 0
-        users, owners = row_users[is_first], is_first.cumsum() - 1
-        row_cuts = np.searchsorted(owners, self.team.cuts(len(users))).tolist()
-        my_users, my_rows = self.team.share(len(users)), slice(*row_cuts[self.team.rank : self.team.rank + 2])
-        weights, sizes = self.user_weights[users], np.bincount(owners).astype(np.float32)
+    def _batch(
+        self, epoch: int, step: int, edges: np.ndarray, negatives: np.ndarray, rng: np.random.Generator
+    ) -> tuple[Batch, Penalties]:
+        settings, group = self.model.settings, self.group
+        users, positives = self.edge_users[edges], self.edge_items[edges]
+        is_first = np.diff(users, prepend=-1) > 0
+        distinct, owners = users[is_first], is_first.cumsum() - 1
+        row_cuts = np.searchsorted(owners, group.cuts(len(distinct))).tolist()
+        my_users, my_rows = group.share(len(distinct)), slice(*row_cuts[group.rank : group.rank + 2])
+        weights, sizes = self.user_weights[distinct], np.bincount(owners).astype(np.float32)
         user_count, item_count = self.model.data.interactions.shape
 
         def sample(values: np.ndarray, size: int) -> np.ndarray:
@@ -89,34 +66,53 @@ class Batcher:
 
         count = min(settings.shared_negatives, len(edges)) if settings.loss == "softmax" else 0
         popular = round(count * settings.popular_negatives)
-        shared = np.r_[rng.choice(self.edge_items, popular), sample(negatives, count - popular)]
-
-        return Batch(
-            edges=self._put(edges),
-            positives=self._put(positives),
-            negatives=self._put(negatives),
-            shared_negatives=self._put(shared),
-            shared_offsets=self._put(self.item_offsets[shared] + math.log(settings.rivals / max(count, 1))),
-            users=self._put(users),
-            owners=self._put(owners),
-            side_users=self._put(sample(users, self.model.side_users)),
-            users_by_worker=self.team.sizes(len(users)),
-            rows_by_worker=[stop - start for start, stop in pairwise(row_cuts)],
-            my_users=self._put(users[my_users]),
-            my_owners=self._put(owners[my_rows] - my_users.start),
-            my_row_counts=self._put(sizes[my_users]),
-            my_weights=self._put(weights[my_users] / (weights * sizes).sum()),
-            my_seen_negatives=self._put(self._seen(users[my_users], shared)),
-            user_penalties=self._put(penalties(row_users, user_count)),
-            item_penalties=self._put(penalties(np.r_[positives, negatives], item_count)),
+        shared = np.concatenate([rng.choice(self.edge_items, popular), sample(negatives, count - popular)])
+        row_numbers = self._put(
+            np.int64,
+            users=users,
+            positives=positives,
+            negatives=negatives,
+            edges=edges,
+            shared_negatives=shared,
+            items=np.concatenate([positives, shared if count else negatives]),
+            distinct_users=distinct,
+            owners=owners,
+            side_users=distinct if self.model.side_users is None else sample(distinct, self.model.side_users),
+            my_owners=owners[my_rows] - my_users.start,
+            my_seen=self._seen(distinct[my_users], shared),
         )
+        offsets, row_counts, row_weights, of_users, of_items = self._put(
+            np.float32,
+            offsets=self.item_offsets[shared] + math.log(settings.rivals / max(count, 1)),
+            row_counts=sizes[my_users],
+            row_weights=weights[my_users] / (weights * sizes).sum(),
+            of_users=penalties(users, user_count),
+            of_items=penalties(np.concatenate([positives, negatives]), item_count),
+        ).values()
+        batch = Batch(
+            mine=WorkerShare(row_numbers.pop("my_owners"), row_counts, row_weights, row_numbers.pop("my_seen")),
+            **row_numbers,
+            shared_offsets=offsets,
+            epoch=epoch,
+            step=step,
+            group=group,
+            users_by_worker=group.sizes(len(distinct)),
+            rows_by_worker=[stop - start for start, stop in pairwise(row_cuts)],
+        )
+        return batch, (of_users, of_items)
 
     def _seen(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         if not len(items):
             return items
-        columns, rows = self.audiences[items][:, users].tocoo().coords
-        return rows.astype(np.int64) * len(items) + columns
+        places = np.full(self.by_item.shape[1], -1)
+        places[users] = np.arange(len(users)) * len(items)
+        holders = self.by_item[items]
+        starts = places[holders.indices]
+        return (starts + np.repeat(np.arange(len(items)), row_counts(holders)))[starts >= 0]
 
-    def _put(self, array: np.ndarray) -> Tensor:
-        device, tensor = self.model.context.device, torch.from_numpy(array)
-        return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+    def _put(self, dtype: type, **arrays: np.ndarray) -> dict[str, Tensor]:
+        """Send arrays to the device in one copy, since a step on a GPU is bound by its launches."""
+        device, joined = self.model.context.device, torch.from_numpy(np.concatenate(list(arrays.values()), dtype=dtype))
+        if device.type != "cpu":
+            joined = joined.pin_memory().to(device, non_blocking=True)
+        return dict(zip(arrays, joined.split([len(array) for array in arrays.values()]), strict=True))

@@ -5,12 +5,13 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
 import pyarrow as pa
-import torch
 
 from raycls.data.sampling import Sampler
-from raycls.experiments.records import CurvePoint
-from raycls.ops.process_group import Team
+from raycls.models.model import Context
+from raycls.ops.blocks import BlockMap, map_here
+from raycls.ops.process_group import ProcessGroup
 from raycls.storage import Location
+from raycls.training.history import CurvePoint
 
 logger = logging.getLogger(__name__)
 
@@ -22,32 +23,46 @@ def draw_here(sampler: Sampler, shards: dict[int, pa.Table], epochs: range) -> G
     yield from sampler.epochs(shards, epochs)
 
 
-def default_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 @dataclass(frozen=True)
 class Progress:
     phase: str
+    """`select` or `train`, or `fit` for a model without epochs, whose progress is counted in hundredths."""
     epoch: int
     last_epoch: int
-    look: CurvePoint | None
-    """Set when this epoch ended with a look at the validation set."""
+    point: CurvePoint | None = None
+    """Set when this epoch ended with a validation step."""
+    terms: dict[str, float] = field(default_factory=dict)
+    """The named parts of this epoch's loss."""
 
 
 def log_progress(progress: Progress) -> None:
-    if progress.look:
-        logger.info("select: epoch %d, validation NDCG@10 %.4f", progress.epoch, progress.look.validation)
+    terms = "".join(f", {name} loss {value:.4f}" for name, value in progress.terms.items())
+    if progress.point:
+        logger.info("select: epoch %d%s, validation NDCG@10 %.4f", progress.epoch, terms, progress.point.validation)
     elif progress.phase == "train" and progress.epoch % max(1, progress.last_epoch // 5) == 0:
-        logger.info("train: epoch %d of %d", progress.epoch, progress.last_epoch)
+        logger.info("train: epoch %d of %d%s", progress.epoch, progress.last_epoch, terms)
 
 
 @dataclass(frozen=True)
 class Runtime:
-    team: Team = field(default_factory=Team)
-    device: torch.device = field(default_factory=default_device)
+    group: ProcessGroup = field(default_factory=ProcessGroup)
+    device: str = "auto"
+    """A torch device, or `auto` for a GPU if there is one."""
     feed: Feed = draw_here
-    on_epoch: Callable[[Progress], None] = lambda progress: None
+    on_progress: Callable[[Progress], None] = lambda progress: None
     checkpoints: Location | None = None
     """A path that is this run's alone, to which each phase adds its name."""
     checkpoint_seconds: float = 60
+    block_map: BlockMap = map_here
+    """Runs a lone worker's blocks of users."""
+
+    @property
+    def blocks(self) -> BlockMap:
+        """The block map in force. The workers of a process group divide the blocks among themselves."""
+        return self.group.map if self.group.size > 1 else self.block_map
+
+    def context(self, seed: int) -> Context:
+        def report(share: float) -> None:
+            self.on_progress(Progress("fit", round(100 * share), 100))
+
+        return Context(seed, self.device, block_map=self.block_map, on_progress=report)

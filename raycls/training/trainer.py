@@ -1,19 +1,23 @@
-"""A gradient model with its optimiser and weight average: steps, scoring, and state."""
+"""A gradient model with its optimiser and weight average: steps, snapshots and state."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from raycls.data.dataset import TrainingData
-from raycls.models.base import Context, Embeddings, GradientModel, GradientSettings
-from raycls.models.scorers import Scorer
-from raycls.ops.losses import log_sum_exp_dots
-from raycls.ops.process_group import Dealt, Team
-from raycls.training.batches import Batch, Batcher
+from raycls.errors import RayclsError
+from raycls.models.base import Batch, GradientModel, GradientSettings
+from raycls.models.model import Context
+from raycls.models.retrieval import Retriever
+from raycls.ops.collectives import all_reduce, join_columns
+from raycls.ops.isolation import isolated
+from raycls.ops.process_group import ProcessGroup
+from raycls.training.batches import Batcher, Penalties
 
 TABLES = ("user_table", "item_table")
 
@@ -21,21 +25,23 @@ TABLES = ("user_table", "item_table")
 class Trainer:
     def __init__(
         self,
-        kind: type[GradientModel],
+        model_class: type[GradientModel],
         data: TrainingData,
         settings: GradientSettings,
-        seed: int,
-        team: Team,
-        device: torch.device,
+        context: Context,
+        group: ProcessGroup,
     ) -> None:
-        self.settings, self.team = settings, team
-        self.columns = team.share(settings.dim) if kind.columns_independent else slice(None)
-        self.model = kind(data, settings, Context(seed, device, range(settings.dim)[self.columns]))
-        self.batcher = Batcher(self.model, team)
+        self.settings, self.group = settings, group
+        is_divided = model_class.columns_independent and group.size > 1
+        self.columns = group.share(settings.dim) if is_divided else slice(None)
+        context = replace(context, columns=range(settings.dim)[self.columns] if is_divided else None)
+        self.model = model_class(data, settings, context)
+        self.batcher = Batcher(self.model, group)
+        self.generator = torch.Generator(context.device)
         self.weights = dict(self.model.named_parameters())
         tables = [self.weights[name] for name in TABLES]
         dense = [weight for name, weight in self.weights.items() if name not in TABLES]
-        self.replicated = dense if kind.columns_independent else tables + dense
+        self.replicated = dense if is_divided else tables + dense
         groups = [
             {"params": tables, "lr": settings.learning_rate},
             {"params": dense, "lr": settings.dense_learning_rate},
@@ -45,92 +51,74 @@ class Trainer:
             name: weight.detach().clone() for name, weight in self.weights.items() if settings.average_decay
         }
 
-    def train_epoch(self, epoch: int, steps: np.ndarray, edges: np.ndarray, negatives: np.ndarray) -> float:
-        """Train on the whole team's samples for this epoch, counted from 1. Gives this worker's part of the loss."""
-        losses = [self.step(batch) for batch in self.batcher.batches(epoch, steps, edges, negatives)]
-        decay = self.settings.average_decay ** len(losses)
+    def train_epoch(self, epoch: int, steps: np.ndarray, edges: np.ndarray, negatives: np.ndarray) -> dict[str, float]:
+        """Train on all workers' samples for this epoch, counted from 1, and return this worker's mean of each term."""
+        terms, count = defaultdict(list), 0
+        for batch, penalties in self.batcher.batches(epoch, steps, edges, negatives):
+            count += 1
+            for name, term in self.step(batch, penalties).items():
+                terms[name].append(term)
+        decay = self.settings.average_decay**count
         for name, average in self.average.items():
             average.lerp_(self.weights[name].detach(), (1 - decay) / (1 - decay**epoch))  # unbiased by the start
-        return torch.stack(losses).mean().item()
+        return {name: torch.stack(values).mean().item() for name, values in terms.items()}
 
-    def step(self, batch: Batch) -> Tensor:
-        """Nothing in here reads a value back from the device."""
+    def step(self, batch: Batch, penalties: Penalties) -> dict[str, Tensor]:
+        """Take one step. Nothing in here reads a value back from the device."""
+        context = self.model.context
+        own_seed, torch_seed = np.random.SeedSequence([context.seed, batch.epoch, batch.step]).generate_state(2)
         self.optimiser.zero_grad()
-        loss = self.loss(batch)
-        loss.backward()
-        self.team.add_up(weight.grad for weight in self.replicated if weight.grad is not None)
-        for name, penalties in zip(TABLES, (batch.user_penalties, batch.item_penalties), strict=True):
+        with isolated(int(torch_seed), context.device):
+            terms = self.model.loss(batch, self.generator.manual_seed(int(own_seed)))
+            if not isinstance(terms, Mapping) or not terms or any(np.ndim(term) for term in terms.values()):
+                raise RayclsError("A model's `loss` must return a dict of named scalars, such as {'bpr': term.mean()}.")
+            terms = {name: torch.as_tensor(term, dtype=torch.float32) for name, term in terms.items()}
+            first, *others = terms.values()
+            total = sum(others, first)
+            (total / self.group.size if self.group.size > 1 else total).backward()
+        all_reduce(self.group, (weight.grad for weight in self.replicated if weight.grad is not None))
+        for name, weights in zip(TABLES, penalties, strict=True):
             table = self.weights[name]
             if table.grad is not None:  # the L2 term's gradient, added in place
-                table.grad.addcmul_(table.detach(), penalties[:, None])
+                table.grad.addcmul_(table.detach(), weights[:, None])
         self.optimiser.step()
-        return loss.detach()
+        return {name: term.detach() for name, term in terms.items()}
 
-    def loss(self, batch: Batch) -> Tensor:
-        """This worker's part of the batch's loss, without the L2 term."""
-        rivals = batch.negatives if self.settings.loss == "bpr" else batch.shared_negatives
-        embeddings = self.model.propagate(torch.cat([batch.positives, rivals]), batch.edges)
-        positives, negatives = embeddings.items.split([len(batch.positives), len(rivals)])
-        if self.settings.loss == "bpr":
-            users, side_loss, (margins,) = self._my_part(
-                batch, embeddings, (negatives - positives, batch.rows_by_worker)
-            )
-            losses = F.softplus((users.index_select(0, batch.my_owners) * margins).sum(1))
-            return losses @ batch.my_weights[batch.my_owners] + side_loss
-        # Only the mean of a user's positives counts, so they are added up before the workers exchange them.
-        summed = positives.new_zeros(len(batch.users), positives.shape[1]).index_add_(0, batch.owners, positives)
-        parts = (summed, batch.users_by_worker), (negatives, None)
-        users, side_loss, (summed, negatives) = self._my_part(batch, embeddings, *parts)
-        against = log_sum_exp_dots(users, negatives, batch.shared_offsets, batch.my_seen_negatives)
-        losses = F.softplus(against - (users * summed).sum(1) / batch.my_row_counts)
-        return losses @ (batch.my_weights * batch.my_row_counts) + side_loss
-
-    def _my_part(
-        self, batch: Batch, embeddings: Embeddings, *items: Dealt
-    ) -> tuple[Tensor, Tensor | float, list[Tensor]]:
-        """In one exchange: the vectors of this worker's users, its part of the side loss, and its rows of `items`."""
-        views: list[Dealt] = [(view.index_select(0, batch.users), batch.users_by_worker) for view in embeddings.users]
-        side: list[Dealt] = [(view.index_select(0, batch.side_users), None) for view in embeddings.side]
-        dealt = self.team.deal([*views, *side, *items], self.settings.dim)
-        my_views, side_views, my_items = dealt[: len(views)], dealt[len(views) : -len(items)], dealt[-len(items) :]
-        side_loss = self.model.side_loss(side_views, self.team.share(len(batch.side_users))) if side else 0.0
-        return self.model.head(my_views, batch.my_users), side_loss, my_items
-
-    @torch.no_grad()
-    def snapshot(self) -> tuple[Scorer, dict[str, np.ndarray]]:
-        """The scorer of the averaged weights, and what the model says about each user. Every worker must call this."""
-        model = self.model
-        users, items = (torch.arange(count, device=model.context.device) for count in model.data.interactions.shape)
-        with self._averaged():
+    def snapshot(self) -> tuple[Retriever, dict[str, np.ndarray]]:
+        """Return the averaged weights' retriever, and the model's figures by user. Every worker must call this."""
+        model, device = self.model, self.model.context.device
+        with isolated(model.context.seed, device, gradients=False), self._evaluating():
+            users, items = (torch.arange(count, device=device) for count in model.data.interactions.shape)
             embeddings = model.propagate(items)
-            views = [self.team.join_columns(view, self.settings.dim) for view in embeddings.users]
-            item_vectors = self.team.join_columns(embeddings.items, self.settings.dim)
-            scorer = model.scorer(model.head(views, users).detach().clone(), item_vectors)
-            return scorer, {name: values.cpu().numpy() for name, values in model.describe_users().items()}
+            *views, item_vectors = map(self._whole, (*embeddings.users, embeddings.items))
+            retriever = model.scorer(model.head(views, users).detach().clone(), item_vectors.detach().clone())
+            return retriever, {name: values.cpu().numpy() for name, values in model.describe_users().items()}
+
+    def _whole(self, table: Tensor) -> Tensor:
+        return join_columns(self.group, table, self.model.divided_width)
 
     @contextmanager
-    def _averaged(self) -> Iterator[None]:
+    def _evaluating(self) -> Iterator[None]:
         current = {name: self.weights[name].data for name in self.average}
         for name, average in self.average.items():
             self.weights[name].data = average
+        self.model.eval()
         try:
             yield
         finally:
+            self.model.train()
             for name, data in current.items():
                 self.weights[name].data = data
 
     @torch.no_grad()
     def state(self) -> dict[str, Tensor]:
-        """Whole tensors, so that any number of workers can carry on from them. Every worker must call this."""
-        state = {}
+        """Return whole tensors, so that any number of workers can carry on from them. Every worker must call this."""
+        state = {f"{name}/buffer": buffer for name, buffer in self.model.named_buffers() if not buffer.is_sparse}
         for name, weight in self.weights.items():
             average = {"average": self.average[name]} if self.average else {}
             for role, tensor in ({"weight": weight.data} | average | self.optimiser.state[weight]).items():
-                divided = name in TABLES and tensor.ndim == 2
-                state[f"{name}/{role}"] = (
-                    self.team.join_columns(tensor, self.settings.dim) if divided else tensor
-                ).cpu()
-        return state
+                state[f"{name}/{role}"] = self._whole(tensor) if name in TABLES and tensor.ndim == 2 else tensor
+        return {key: tensor.cpu().contiguous() for key, tensor in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         for key, whole in state.items():
@@ -139,6 +127,8 @@ class Trainer:
             mine = mine.to(self.model.context.device, copy=True).contiguous()
             if role == "weight":
                 self.weights[name].data = mine
+            elif role == "buffer":
+                self.model.get_buffer(name).data = mine
             elif role == "average":
                 self.average[name] = mine
             else:

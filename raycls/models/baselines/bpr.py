@@ -9,6 +9,8 @@ class BPR(GradientModel):
     The `tuned` recipe may train it with the softmax loss, as it does the other models.
     """
 
+    baseline = True
+    columns_independent = True
     tuned = FAST_RECIPE | {"l2": 0.03}
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:

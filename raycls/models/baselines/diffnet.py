@@ -24,7 +24,7 @@ class DiffNet(GraphModel):
     settings: DiffNetSettings
     tuned = FAST_RECIPE | {"transform": False, "l2": 0.03}
     social = True
-    columns_independent = False
+    baseline = True
     normalisation = (1, 0)
 
     def build(self) -> None:

@@ -12,6 +12,8 @@ class LightGCN(GraphModel):
     """LightGCN (He et al., 2020): U' = R̂ V and V' = R̂ᵀ U in each layer, and the mean of layers 0 to L."""
 
     settings: LightGCNSettings
+    baseline = True
+    columns_independent = True
     tuned = FAST_RECIPE
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:

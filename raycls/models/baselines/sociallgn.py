@@ -21,7 +21,7 @@ class SocialLGN(GraphModel):
     settings: SocialLGNSettings
     tuned = FAST_RECIPE
     social = True
-    columns_independent = False
+    baseline = True
 
     def build(self) -> None:
         super().build()

@@ -9,11 +9,11 @@ from scipy import sparse
 from torch import Tensor
 
 from raycls.data.dataset import TrainingData, row_counts
-from raycls.models.base import CPU
 from raycls.models.social.social_ridge import RidgeScorer
 from raycls.ops.sparse import Csr, normalise
 from raycls.ops.spectrum import top_singular_vectors
 
+CPU = torch.device("cpu")
 RANKS = (8, 32, 128)
 """Taste is viewed at three levels of detail."""
 ITEM_POWER = 0.25

@@ -9,11 +9,12 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from raycls.data.dataset import TrainingData, binary_matrix, row_counts
-from raycls.models.base import CPU, ClosedFormModel
+from raycls.models.base import ClosedFormModel
 from raycls.models.rerank.shortlist import Shortlists, make_shortlists
 from raycls.models.scorers import Scorer
 from raycls.models.social.social_ridge import RidgeScorer, SocialRidge, SocialRidgeSettings, fit_ridge
 
+CPU = torch.device("cpu")
 PARTS = 10
 """A fold hides one part of the pairs. A small part leaves signals that are like those of the whole."""
 BATCH_LISTS = 64
@@ -74,8 +75,8 @@ class SocialRerank(ClosedFormModel):
     social = True
 
     @classmethod
-    def check_size(cls, users: int, items: int) -> None:
-        SocialRidge.check_size(users, items)
+    def check_size(cls, data: TrainingData, settings: RerankSettings) -> None:
+        SocialRidge.check_size(data, settings)
 
     def fit(self) -> Reranked:
         examples = [torch.cat(parts) for parts in zip(*self._examples(), strict=True)]

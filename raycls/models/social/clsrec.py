@@ -65,14 +65,15 @@ class CLSRec(GraphModel):
     # Left to learn at the usual rate, the gate drops friends: the behaviour view already holds the training pairs.
     tuned = LightGCN.tuned | {"social_start": 0.5, "dense_learning_rate": 2e-5}
     social = True
+    columns_independent = True
 
     def build(self) -> None:
         super().build()
         settings, device = self.settings, self.context.device
         self.friends = Operator.of(normalise(self.data.friends), device)
         self.features = torch.tensor(user_features(self.data), device=device)
-        if settings.contrastive_weight:
-            self.side_users = settings.contrastive_users
+        self.side_users = settings.contrastive_users if settings.contrastive_weight else 0
+        if self.side_users:
             vectors, values = top_singular_vectors(self.data.interactions, settings.svd_rank)
             gains = sum(values**layer for layer in range(1, settings.layers + 1))
             self.spectrum = torch.tensor(vectors * np.sqrt(gains), dtype=torch.float32, device=device)

@@ -7,6 +7,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional as F
 
+from raycls.data.dataset import TrainingData
 from raycls.models.scorers import DotProduct, Scorer
 from raycls.models.social.clsrec import CLSRec, CLSRecSettings
 from raycls.models.social.social_ridge import RidgeScorer, SocialRidge, SocialRidgeSettings, fit_ridge
@@ -45,10 +46,12 @@ class CLSRecRidge(CLSRec):
     """
 
     settings: BlendSettings
+    columns_independent = True
 
     @classmethod
-    def check_size(cls, users: int, items: int) -> None:
-        SocialRidge.check_size(users, items)
+    def check_size(cls, data: TrainingData, settings: BlendSettings) -> None:
+        super().check_size(data, settings)
+        SocialRidge.check_size(data, settings)
 
     def build(self) -> None:
         super().build()

@@ -10,7 +10,8 @@ from raycls.config import Settings
 from raycls.data.dataset import TrainingData, row_counts
 from raycls.errors import RayclsError
 from raycls.models.base import ClosedFormModel
-from raycls.models.scorers import TIE_BREAK, Scorer
+from raycls.models.retrieval import TIE_BREAK
+from raycls.models.scorers import Scorer
 from raycls.ops.sparse import Csr, inverse_power, normalise
 
 MAX_USERS = 20_000
@@ -57,8 +58,8 @@ class RidgeScorer(Scorer):
 
     def scores(self, users: np.ndarray) -> Tensor:
         """Ridge gives 0 to all that it knows nothing about, and there the popular items come first."""
-        audience_shares = self.kernel_rows.offsets.diff() / len(self.hat)
-        return self.estimates(users).add_(audience_shares, alpha=TIE_BREAK)
+        item_shares = self.kernel_rows.offsets.diff().float() / len(self.hat)
+        return self.estimates(users).add_(item_shares, alpha=TIE_BREAK)
 
     def estimates(self, users: np.ndarray) -> Tensor:
         return self._to_items(self.mixing.select_rows(torch.tensor(users, device=self.hat.device)) @ self.hat)
@@ -88,14 +89,23 @@ class SocialRidge(ClosedFormModel):
 
     settings: SocialRidgeSettings
     social = True
+    needs_friends = False
     method = 2
+    space = {
+        "ridge": {"log": [1, 30]},
+        "user_power": [0, 0.3],
+        "item_power": [0, 0.2],
+        "popularity_power": [-0.15, 0],
+        "friend_weight": {"log": [0.03, 0.5]},
+        "history_power": [0, 0.5, 1],
+    }
 
     @classmethod
-    def check_size(cls, users: int, items: int) -> None:
-        if users > MAX_USERS:
+    def check_size(cls, data: TrainingData, settings: SocialRidgeSettings) -> None:
+        if (users := data.interactions.shape[0]) > MAX_USERS:
             raise RayclsError(
                 f"Social ridge holds a users × users matrix and takes at most {MAX_USERS:,} users; this data has "
-                f"{users:,}. Use clsrec or lightgcn, which grow linearly."
+                f"{users:,}. Use social-rerank, clsrec or lightgcn, which grow linearly."
             )
 
     def fit(self) -> RidgeScorer:

@@ -1,0 +1,50 @@
+"""Lists set against held-out pairs. They are made by the path that serves them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from raycls.data.dataset import row_counts
+from raycls.evaluation.metrics import DEPTH, Metric
+from raycls.models.retrieval import contains
+from raycls.ops.blocks import BlockMap, in_blocks, map_here
+from raycls.recommender.ranking import Ranker
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The users who have held-out items, and those items."""
+
+    users: np.ndarray
+    truth: sparse.csr_array
+    """A row for each of `users`."""
+
+    @classmethod
+    def of(cls, held_out: sparse.csr_array, most_users: int | None = None) -> Self:
+        """Take all users with a held-out item, or a fixed sample of `most_users` of them."""
+        users = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(row_counts(held_out)))[:most_users])
+        return cls(users, held_out[users])
+
+    @cached_property
+    def relevant(self) -> np.ndarray:
+        return row_counts(self.truth)
+
+    def lists(self, ranker: Ranker, k: int = DEPTH, block_map: BlockMap = map_here) -> np.ndarray:
+        """Return the [users, k] item rows that these users would be served, where -1 is no item."""
+        return np.concatenate(list(block_map(_lists, (ranker, k), in_blocks(self.users))))
+
+    def hits(self, lists: np.ndarray) -> np.ndarray:
+        """Return whether each place of each user's list holds one of their held-out items."""
+        return contains(self.truth, np.arange(len(lists))[:, None], lists) & (lists >= 0)
+
+    def measure(self, ranker: Ranker, metric: Metric, block_map: BlockMap = map_here) -> np.ndarray:
+        """Return each user's value of a metric."""
+        return metric.by_user(self.hits(self.lists(ranker, metric.k, block_map)), self.relevant)
+
+
+def _lists(shared: tuple[Ranker, int], users: np.ndarray) -> np.ndarray:
+    ranker, k = shared
+    return ranker.rank(ranker.profiles.query(users), k)[0].padded(len(users), k).astype(np.int32)

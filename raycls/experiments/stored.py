@@ -1,0 +1,114 @@
+"""What a results folder already holds of a run or a search, including what was stored in format 1."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import yaml
+
+from raycls.config import content_hash
+from raycls.errors import RayclsError
+from raycls.experiments.records import Run, finished_run
+from raycls.experiments.run import Experiment, run_name
+from raycls.experiments.search import Proposal, Search, Trial
+from raycls.experiments.space import Range
+from raycls.storage import Location
+
+FORMAT_1_METHOD = 2
+
+
+def stored_run(results: Location, experiment: Experiment) -> Run | None:
+    """Return the experiment's run, if it is there.
+
+    A format-1 run counts unless it had test users without training items, who were not scored on what they are served.
+    """
+    if (run := finished_run(results, experiment.name)) or experiment.ladder:
+        return run
+    for folder in _namesakes(results / "runs", experiment.name):
+        run = finished_run(results, folder.name)
+        if run and run.record.format == 1 and not run.record.counts["untrained_test_users"]:
+            settings = run.record.settings
+            if _are_its_settings(experiment, settings) and _format_1_name(experiment, settings) == folder.name:
+                return run
+    return None
+
+
+@dataclass(frozen=True)
+class StoredSearch:
+    """A search whose trials are files, each written as soon as it ends."""
+
+    search: Search
+    keys: list[str]
+    """The settings that the sweep file names, which are those that the winner is shown with."""
+
+    @cached_property
+    def name(self) -> str:
+        """It leaves out the budget, so that a larger one keeps the stored trials."""
+        start = self.search.start
+        space = {
+            key: dict(values) if isinstance(values, Range) else values for key, values in self.search.space.items()
+        }
+        return f"{start.name.rpartition('-')[0]}-{content_hash(start.name, space)[:12]}"
+
+    def trials(self, results: Location) -> list[Trial]:
+        found = [*self._format_1_trials(results), *_read_trials(results / "searches" / self.name)]
+        return [trial for trial in found if trial.number < self.search.budget]
+
+    def waiting(self, results: Location) -> list[Proposal]:
+        """Return the trials that can run now. More may follow from them."""
+        return self.search.propose(self.trials(results))
+
+    def store(self, results: Location, trial: Trial) -> None:
+        (results / "searches" / self.name / f"{trial.number}.json").write(trial.model_dump_json().encode() + b"\n")
+
+    def winner(self, results: Location) -> Trial:
+        if not (trials := [trial for trial in self.trials(results) if trial.curve]):
+            raise RayclsError(f"Every trial of the search {self.name} diverged.")
+        return max(trials, key=lambda trial: (trial.score, -trial.number))
+
+    def write_winner(self, results: Location) -> Location:
+        best, file = self.winner(results), results / "searches" / self.name / "winner.yaml"
+        summary = {"settings": {key: best.settings[key] for key in self.keys}, "validation": best.score}
+        file.write(yaml.safe_dump(summary | {"trials": len(self.trials(results))}).encode())
+        return file
+
+    def _format_1_trials(self, results: Location) -> list[Trial]:
+        """Return the trials that format 1 stored for this start and these keys, as far as they lie in the space."""
+        start, space = self.search.start, self.search.space
+        for folder in _namesakes(results / "searches", self.name):
+            trials = [trial for trial in _read_trials(folder) if trial.format == 1]
+            for first in (trial for trial in trials if _are_its_settings(start, trial.settings)):
+                if folder.name.endswith(content_hash(_format_1_name(start, first.settings), self.keys)[:12]):
+                    drawn = [one for one in trials if all(one.settings[key] in space[key] for key in space)]
+                    ordered = [first, *(trial for trial in drawn if trial is not first)]
+                    return [trial.model_copy(update={"number": number}) for number, trial in enumerate(ordered)]
+        return []
+
+
+def _read_trials(folder: Location) -> list[Trial]:
+    trials = []
+    for file in folder.children():
+        if file.name.endswith(".json"):
+            with suppress(FileNotFoundError, ValueError):  # a damaged trial is run again
+                trials.append(Trial.model_validate_json(file.read()))
+    return trials
+
+
+def _namesakes(folder: Location, name: str) -> list[Location]:
+    """Return the other entries of the same data, model and seed."""
+    readable = name.rpartition("-")[0]
+    return [child for child in folder.children() if child.name.rpartition("-")[0] == readable and child.name != name]
+
+
+def _are_its_settings(experiment: Experiment, stored: dict[str, Any]) -> bool:
+    """Settings that were added since count as their defaults. Format 1 knew nothing of a user's code."""
+    with suppress(RayclsError):
+        return not experiment.source_hash and dict(type(experiment.settings).parse(stored)) == dict(experiment.settings)
+    return False
+
+
+def _format_1_name(experiment: Experiment, settings: dict[str, Any]) -> str:
+    problem, versions = experiment.problem, (FORMAT_1_METHOD, experiment.model_class.method)
+    setup_hash = content_hash(*problem.identity, experiment.model, experiment.recipe, settings, versions)
+    return run_name(problem, experiment.model, setup_hash)

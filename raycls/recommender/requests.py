@@ -1,0 +1,183 @@
+"""What a caller asks for under their own ids, as queries by row number. Its cost is set by its size alone."""
+
+import logging
+import re
+import unicodedata
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from raycls.data.dataset import binary_matrix
+from raycls.data.files import Source, read_friends, read_interactions
+from raycls.data.ids import IdMap, Ids, as_text
+from raycls.data.layout import Layout
+from raycls.data.readers.values import given_ids
+from raycls.errors import RayclsError
+from raycls.models.retrieval import Query
+from raycls.recommender.exclusions import read_items
+from raycls.recommender.profiles import Profiles, rows_or_nothing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A model's ids, with the profiles that they name."""
+
+    users: IdMap
+    """In the order of the profiles."""
+    items: IdMap
+    profiles: Profiles
+    min_rating: float | None = None
+
+    def having_seen(self, pairs: pd.DataFrame) -> Self:
+        """Return a ledger in which these `user` and `item` ids count as seen. It adds the users that it lacks."""
+        named = IdMap.of(pairs["user"]).ids
+        users = IdMap(pa.concat_arrays([self.users.ids, named.filter(self.users.rows_of(named) < 0)]))
+        known, everyone = self.profiles, np.arange(len(users))
+        liked, seen, friends = (rows_or_nothing(part, everyone) for part in (known.liked, known.seen, known.friends))
+        seen = seen.maximum(_matrix(users, pairs["user"], self.items.rows_of(pairs["item"]), len(self.items)))
+        return replace(self, users=users, profiles=Profiles(liked, seen, friends))
+
+
+@dataclass(frozen=True)
+class Request:
+    """The people asked for, and what the caller has said about them. Each matrix has a row for each person."""
+
+    people: IdMap
+    rows: np.ndarray
+    """Their rows in the profiles, or -1."""
+    excluded: np.ndarray
+    include_seen: bool = False
+    liked: sparse.csr_array | None = None
+    seen: sparse.csr_array | None = None
+    friends: sparse.csr_array | None = None
+    only: sparse.csr_array | np.ndarray | None = None
+    """Each person's candidates, or the item rows that are everyone's."""
+
+    @classmethod
+    def of(
+        cls,
+        ledger: Ledger,
+        users: Any,
+        layout: Layout,
+        *,
+        exclude: Any = None,
+        items: Any = None,
+        include_seen: bool = False,
+        interactions: Source | None = None,
+        friends: Source | None = None,
+    ) -> Self:
+        """Read the arguments of `Recommender.stream`."""
+        pairs = None if interactions is None else read_interactions(interactions, layout)
+        links = None if friends is None else read_friends(friends, layout)
+        candidates = None if items is None else read_items(items, "items", ledger.items, ledger.users, layout)
+        people = ledger.users if users is None else IdMap(as_text(distinct_ids(users, "users")))
+        if users is None and (named := _people_named(ledger, pairs, links, candidates)) is not None:
+            people = named
+        rows = np.arange(len(people)) if people is ledger.users else ledger.users.rows_of(people.ids)
+        unwanted = np.empty(0, np.int64)
+        if exclude is not None:
+            ids = read_items(exclude, "exclude", ledger.items, ledger.users, layout)
+            if "user" in ids:
+                raise RayclsError(
+                    "What is excluded applies to everyone, so it takes no user column. "
+                    "To keep items from single users, give the pairs with --interactions."
+                )
+            unwanted = known_rows(ids["item"], ledger.items, "excluded items")
+        request = cls(people, rows, np.unique(unwanted[unwanted >= 0]), include_seen)
+        if pairs is not None:
+            request = request._with_interactions(ledger, pairs)
+        if links is not None:
+            request = request._with_links(ledger, links)
+        return request if candidates is None else request._with_candidates(ledger, candidates)
+
+    def query(self, profiles: Profiles, block: np.ndarray) -> tuple[Query, sparse.csr_array | None]:
+        """Return the query of the people at these positions, and their candidates if those were given."""
+        known = profiles.query(self.rows[block])
+        liked, seen, friends = (
+            stored if added is None else stored.maximum(rows_or_nothing(added, block))
+            for stored, added in ((known.items, self.liked), (known.blocked, self.seen), (known.friends, self.friends))
+        )
+        blocked = seen > liked if self.include_seen else seen  # what was seen and not liked stays out
+        only = self.only
+        if isinstance(only, np.ndarray):
+            only = binary_matrix(np.repeat(np.arange(len(block)), len(only)), np.tile(only, len(block)), seen.shape)
+        elif only is not None:
+            only = rows_or_nothing(only, block)
+        return Query(known.rows, known.is_trained, liked, friends, blocked, self.excluded), only
+
+    def _with_interactions(self, ledger: Ledger, pairs: pd.DataFrame) -> Self:
+        seen = liked = known_rows(pairs["item"], ledger.items, "items")
+        if ledger.min_rating is not None and "weight" in pairs:
+            liked = np.where(pairs["weight"] >= ledger.min_rating, seen, -1)
+        liked, seen = (_matrix(self.people, pairs["user"], rows, len(ledger.items)) for rows in (liked, seen))
+        return replace(self, liked=liked, seen=seen)
+
+    def _with_links(self, ledger: Ledger, links: pd.DataFrame) -> Self:
+        known_rows(links["friend"][ledger.users.rows_of(links["user"]) < 0], ledger.users, "friends")
+        links = links[links["user"] != links["friend"]]
+        ends, others = pd.concat([links["user"], links["friend"]]), pd.concat([links["friend"], links["user"]])
+        rows = ledger.users.rows_of(others)
+        rows[~ledger.profiles.was_trained(rows)] = -1
+        return replace(self, friends=_matrix(self.people, ends, rows, len(ledger.profiles.is_trained)))
+
+    def _with_candidates(self, ledger: Ledger, candidates: pd.DataFrame) -> Self:
+        rows = known_rows(candidates["item"], ledger.items, "candidates")
+        if "user" in candidates:
+            return replace(self, only=_matrix(self.people, candidates["user"], rows, len(ledger.items)))
+        return replace(self, only=np.unique(rows[rows >= 0]))
+
+
+def _people_named(
+    ledger: Ledger, pairs: pd.DataFrame | None, links: pd.DataFrame | None, candidates: pd.DataFrame | None
+) -> IdMap | None:
+    """Return those with their own candidates, or else all who have new interactions and the unknown ends of links."""
+    if candidates is not None and "user" in candidates:
+        return IdMap.of(candidates["user"])
+    named = [] if pairs is None else [pairs["user"]]
+    if links is not None:
+        named += [ends[ledger.users.rows_of(ends) < 0] for ends in (links["user"], links["friend"])]
+    return IdMap.of(*named) if named else None
+
+
+def _matrix(people: IdMap, owners: Ids, columns: np.ndarray, width: int) -> sparse.csr_array:
+    rows = people.rows_of(owners)
+    is_kept = (rows >= 0) & (columns >= 0)
+    return binary_matrix(rows[is_kept], columns[is_kept], (len(people), width))
+
+
+def distinct_ids(values: Any, name: str) -> pa.Array:
+    """Read ids as those in a frame are read, so that 7 finds "7"."""
+    listed = [values] if isinstance(values, str | int) else values
+    # The usual request, which should not pay for the checks that other values need.
+    if isinstance(listed, list | tuple) and all(type(one) is int or (type(one) is str and one.isalnum()) for one in listed):
+        return as_text(list(dict.fromkeys(map(str, listed))))
+    return as_text(given_ids(values, name)).unique()
+
+
+def known_rows(ids: Ids, known: IdMap, what: str) -> np.ndarray:
+    """Return each id's row or -1, and count those. A known id in another spelling is refused, as it was meant."""
+    ids = as_text(ids)
+    rows = known.rows_of(ids)
+    if not (unknown := ids.filter(rows < 0).unique().to_pylist()):
+        return rows
+    for text, row in zip(unknown, known.rows_of([_respelt(text) for text in unknown]), strict=True):
+        if row >= 0:
+            raise RayclsError(f"Among the {what}, {text!a} is unknown, but the model has {_respelt(text)!a}. Use that.")
+    log.warning(
+        "Note: %s that the model does not know, ignored: %s of %s, such as %r. Its own ids look like %r.",
+        *(what, f"{len(unknown):,}", f"{len(ids.unique()):,}", unknown[0][:40], known.ids[0].as_py()[:40]),
+    )
+    return rows
+
+
+def _respelt(text: str) -> str:
+    """Undo what exports do to ids: 12 as 12.0 or 1.2e+01, and other code points for the same letters."""
+    is_whole_float = re.fullmatch(r"[0-9]+\.[0-9]+([eE]\+?[0-9]+)?", text) and float(text).is_integer()
+    return f"{float(text):.0f}" if is_whole_float else unicodedata.normalize("NFKC", text)

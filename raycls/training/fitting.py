@@ -1,0 +1,77 @@
+"""Fitting and validating any model. torch is imported only for one that is trained by gradient steps."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from raycls.config import Settings
+from raycls.data.dataset import TrainingData
+from raycls.evaluation.holdout import Holdout
+from raycls.evaluation.metrics import SELECTION
+from raycls.models.model import Model
+from raycls.models.retrieval import Retriever
+from raycls.recommender.profiles import Profiles
+from raycls.recommender.ranking import Ranker
+from raycls.training.history import CurvePoint, History
+from raycls.training.runtime import Runtime
+
+MAX_VALIDATION_USERS = 10_000
+"""Ranking everyone would cost more than training, so on larger data a fixed sample of users chooses."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    retriever: Retriever
+    history: History
+    gpu: str | None = None
+    """The name of the GPU that it was fitted on."""
+    user_figures: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def has_epochs(settings: Settings) -> bool:
+    """Return whether these are the settings of a gradient model."""
+    return "validate_every" in type(settings).model_fields
+
+
+def served_profiles(model: type[Model], data: TrainingData) -> Profiles:
+    """Return whom a model is evaluated on. One that is not social is given no friends, and so no credit for them."""
+    return Profiles.of(data if model.social else data.without_friends())
+
+
+def fit(model: type[Model], settings: Settings, data: TrainingData, epochs: int, seed: int, runtime: Runtime) -> Fitted:
+    """Train for exactly `epochs`, which a model without epochs ignores."""
+    model.check_size(data, settings)
+    context, started, cpu_started = runtime.context(seed), time.perf_counter(), time.process_time()
+    if not has_epochs(settings):
+        retriever = model.fitted(data, settings, context)
+        history = History(seconds=time.perf_counter() - started, cpu_seconds=time.process_time() - cpu_started)
+        return Fitted(retriever, history, context.gpu)
+    from raycls.training.loop import train
+
+    trainer, history = train(model, settings, data, context, runtime, epochs)
+    retriever, user_figures = trainer.snapshot()
+    return Fitted(retriever, history, trainer.model.context.gpu, user_figures)
+
+
+def select(
+    model: type[Model], settings: Settings, data: TrainingData, held_out: sparse.csr_array, seed: int, runtime: Runtime
+) -> tuple[History, Retriever | None]:
+    """Return the validation curve, whose `best` says how long to train.
+
+    A model without epochs has one point, at epoch 0, and its retriever comes back too.
+    """
+    holdout, profiles = Holdout.of(held_out, MAX_VALIDATION_USERS), served_profiles(model, data)
+
+    def validate(retriever: Retriever) -> float:
+        return float(holdout.measure(Ranker(retriever, profiles), SELECTION, runtime.blocks).mean())
+
+    if not has_epochs(settings):
+        fitted = fit(model, settings, data, 0, seed, runtime)
+        point = CurvePoint(epoch=0, loss=None, seconds=fitted.history.seconds, validation=validate(fitted.retriever))
+        return fitted.history.model_copy(update={"curve": [point]}), fitted.retriever
+    from raycls.training.loop import train
+
+    model.check_size(data, settings)
+    return train(model, settings, data, runtime.context(seed), runtime, validate=validate)[1], None
