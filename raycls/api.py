@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -12,10 +11,9 @@ from raycls.config import COLD_LIMIT
 from raycls.data.check import Check
 from raycls.data.check import check as check_dataset
 from raycls.data.dataset import Dataset
-from raycls.data.files import Source, own_dataset, read_interactions
+from raycls.data.files import Source, own_dataset
 from raycls.data.layout import Layout
 from raycls.data.named import NAMED, load_named
-from raycls.storage import Place
 from raycls.errors import RayclsError
 from raycls.experiments.choice import FitOptions, fit_dataset
 from raycls.experiments.clock import Clock
@@ -27,7 +25,7 @@ from raycls.models.model import Model
 from raycls.models.registry import model_name, resolve_settings
 from raycls.recommender.folder import read_manifest
 from raycls.recommender.recommender import Recommender
-from raycls.storage import Location, results_folder
+from raycls.storage import Location, Place, results_folder
 from raycls.training.runtime import Runtime, log_progress
 
 logger = logging.getLogger(__name__)

@@ -78,7 +78,7 @@ def wait_for_checkpoint(results, phase):
 
 
 def losses(record):
-    return [look.loss for look in record.curve if look.epoch]
+    return [point.loss for point in record.curve if point.epoch]
 
 
 def assert_undisturbed(results, sweep, tolerance=1e-3):

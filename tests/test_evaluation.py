@@ -1,5 +1,8 @@
+"""The ranking path against a plain sort, and the metrics against trec_eval."""
+
+from dataclasses import dataclass
+
 import numpy as np
-import pandas as pd
 import pytest
 import pytrec_eval
 import torch
@@ -8,104 +11,147 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from raycls.data.dataset import TrainingData, binary_matrix
-from raycls.errors import DivergedError
-from raycls.evaluation.metrics import evaluate, list_metrics
-from raycls.experiments.records import METRICS
-from raycls.models.scorers import DotProduct, SameForAll
-from raycls.ops import topk as ranking
-from raycls.ops.topk import RUN, top_items
+from raycls.errors import DivergedError, RayclsError
+from raycls.evaluation.holdout import Holdout
+from raycls.evaluation.metrics import Metric, list_totals
+from raycls.models import scorers
+from raycls.models.retrieval import Retriever, Scored
+from raycls.ops.topk import top_k
+from raycls.recommender.profiles import Profiles
+from raycls.recommender.ranking import SOURCES, Ranker
 
 
 def matrix(held):
     return binary_matrix(*np.nonzero(held), np.shape(held))
 
 
-def friendless(held):
-    return TrainingData(matrix(held), sparse.csr_array((len(held), len(held))))
+def profiles_of(held, links=None):
+    return Profiles.of(TrainingData(matrix(held), matrix(np.zeros((len(held),) * 2) if links is None else links)))
 
 
 def random_case():
-    """Scores [200, 300], and what was seen and held out: from nothing to more than the longest list."""
+    """Scores [200, 300], and what was seen and held out: from nothing to more than a short list."""
     rng = np.random.default_rng(0)
     seen = rng.random((200, 300)) < 0.1
     truth = (rng.random((200, 300)) < np.linspace(0, 0.2, 200)[:, None]) & ~seen
     return (rng.random((200, 300)) + 0.3 * truth).astype(np.float32), seen, truth
 
 
-def scorer_of(scores):
-    return DotProduct(torch.tensor(scores), torch.eye(scores.shape[1]))
+@dataclass(frozen=True)
+class Table(scorers.Scorer):
+    values: torch.Tensor
+
+    def scores(self, users):
+        return self.values[users].clone()
+
+    def newcomer_scores(self, items, friends):
+        raise AssertionError("a person with nothing is left to the fallback")
 
 
-def test_metrics_agree_with_trec_eval():
+def ranker_of(scores, seen):
+    return Ranker(Table(torch.tensor(scores)), profiles_of(seen))
+
+
+@pytest.mark.parametrize("k", [1, 5, 20, 100])
+def test_metrics_agree_with_trec_eval(k):
     scores, seen, truth = random_case()
     judged = {str(user): {str(item): 1 for item in row.nonzero()[0]} for user, row in enumerate(truth) if row.any()}
-    ranked = {user: {str(i): float(scores[int(user), i]) for i in np.flatnonzero(~seen[int(user)])} for user in judged}
-    expected = pytrec_eval.RelevanceEvaluator(judged, {"P.10,20", "recall.10,20", "ndcg_cut.10,20"}).evaluate(ranked)
+    tops = {user: np.argsort(np.where(seen[int(user)], 1, -scores[int(user)]))[:k] for user in judged}
+    ranked = {user: {str(item): float(scores[int(user), item]) for item in top} for user, top in tops.items()}
+    theirs = {"precision": "P", "recall": "recall", "ndcg": "ndcg_cut", "hit": "success", "map": "map_cut"}
+    measures = {name: f"{measure}_{k}" for name, measure in theirs.items()} | {"mrr": "recip_rank"}
+    expected = pytrec_eval.RelevanceEvaluator(judged, set(measures.values())).evaluate(ranked)
 
-    users = evaluate(scorer_of(scores), friendless(seen), matrix(truth))
-    assert users["user_row"].tolist() == list(map(int, judged))
-    assert users["train_items"].tolist() == seen.sum(1)[truth.any(1)].tolist()
-    for metric in METRICS:
-        theirs = metric.replace("precision", "P").replace("ndcg", "ndcg_cut").replace("@", "_")
-        np.testing.assert_allclose(users[metric], [expected[user][theirs] for user in judged], atol=1e-12)
+    holdout = Holdout.of(matrix(truth))
+    assert holdout.users.tolist() == list(map(int, judged))
+    for name, measure in measures.items():
+        found = holdout.measure(ranker_of(scores, seen), Metric(name, k))
+        np.testing.assert_allclose(found, [expected[user][measure] for user in judged], atol=1e-12)
 
 
-def test_the_ideal_list_is_no_longer_than_the_cutoff():
-    metrics = list_metrics(np.array([[0, 1, 3]]), matrix([[1, 1, 1, 0]]), cutoffs=(2, 3))
-    assert metrics["ndcg@2"] == pytest.approx([1])
-    assert metrics["ndcg@3"] == pytest.approx([0.7654], abs=5e-5)
-    assert metrics["recall@2"] == pytest.approx([2 / 3])
+def test_coverage_and_popularity_of_a_small_case():
+    totals = list_totals(np.array([[0, 1, -1], [0, 3, 1]]), np.array([0.5, 0.2, 0.9, 0.1]))
+    assert totals["coverage"] == [1 / 4, 3 / 4, 3 / 4]
+    assert totals["popularity"] == pytest.approx([0.5, 1.3 / 4, 1.5 / 5])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("ndgc@5", "Did you mean 'ndcg'"), ("hit", "cut-off"), ("hit@101", "100")]
+)
+def test_a_bad_metric_is_named(text, message):
+    with pytest.raises(RayclsError, match=message):
+        Metric.parse(text)
 
 
 def test_padding_is_never_a_hit():
-    metrics = list_metrics(np.array([[2, -1], [-1, -1]]), matrix([[0, 0, 1], [1, 0, 0]]), cutoffs=(2,))
-    assert metrics["precision@2"].tolist() == [0.5, 0]
+    hits = Holdout.of(matrix([[0, 0, 1], [1, 0, 0]])).hits(np.array([[2, -1], [-1, -1]]))
+    assert hits.tolist() == [[True, False], [False, False]]
 
 
 @settings(max_examples=80, deadline=None, derandomize=True)
 @given(
-    items=st.sampled_from([1, 7, RUN - 1, RUN, RUN + 1, 3 * RUN, 30 * RUN + 5]),
+    items=st.sampled_from([1, 7, 31, 32, 33, 96, 965, 9001]),
     k=st.integers(1, 25),
     levels=st.lists(st.floats(allow_nan=False, allow_infinity=False, width=32), min_size=1, max_size=8),
-    seen_share=st.sampled_from([0, 0.3, 0.99, 1]),
     seed=st.integers(0, 1000),
 )
-def test_the_ranker_is_a_stable_sort(items, k, levels, seen_share, seed):
+def test_top_k_is_a_stable_sort(items, k, levels, seed):
     rng = np.random.default_rng(seed)
     choices = np.array([0.0, -0.0, *levels], np.float32)
     scores = rng.choice(choices, (3, items), p=rng.dirichlet(np.full(len(choices), 0.2)))  # some are rare
-    seen = rng.random((3, items)) < seen_share
-    lists, values = top_items(torch.tensor(scores), matrix(seen), k)
-    for user in range(3):
-        order = np.argsort(-scores[user], kind="stable")
-        best = order[~seen[user, order]][:k]
-        assert lists[user].tolist() == [*best, *[-1] * (k - len(best))]
-        assert values[user, : len(best)].tolist() == scores[user, best].tolist()
+    assert top_k(torch.tensor(scores), k)[0].tolist() == np.argsort(-scores, kind="stable")[:, :k].tolist()
 
 
-@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
-@pytest.mark.parametrize("item", [3, RUN + 3])
+@pytest.mark.parametrize("block_scores", [1, scorers.BLOCK_SCORES])
+def test_lists_are_the_best_unseen_items_with_ties_in_item_order(monkeypatch, block_scores):
+    monkeypatch.setattr(scorers, "BLOCK_SCORES", block_scores)
+    scores, seen, _ = random_case()
+    expected = np.argsort(np.where(seen, 1, -scores.round(1)), kind="stable")[:, :30]
+    assert (Holdout(np.arange(200), None).lists(ranker_of(scores.round(1), seen), 30) == expected).all()
+
+
+@pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf])
+@pytest.mark.parametrize("item", [3, 995])
 def test_scores_that_are_not_finite_are_refused(bad, item):
-    scores = torch.zeros(1, RUN + 9)
+    scores = np.ones((1, 1000), np.float32)
     scores[0, item] = bad
     with pytest.raises(DivergedError, match="not finite"):
-        top_items(scores, sparse.csr_array(scores.shape), 5)
+        Holdout(np.arange(1), None).lists(ranker_of(scores, np.eye(1, 1000)), 5)
 
 
-def test_the_block_size_changes_nothing(monkeypatch):
-    scores, seen, truth = random_case()
-    arguments = scorer_of(scores.round(1)), friendless(seen), matrix(truth)
-    whole = evaluate(*arguments)
-    monkeypatch.setattr(ranking, "BLOCK_SCORES", 1)
-    assert len(list(ranking.user_blocks(np.arange(200), 300))) > 2
-    pd.testing.assert_frame_equal(evaluate(*arguments), whole, check_exact=True)
+@dataclass(frozen=True)
+class Careless(Retriever):
+    """Offers everyone items 4, 1 and 0, whatever they may be given."""
+
+    def retrieve(self, query, k):
+        people = np.repeat(np.arange(len(query)), 3)
+        return Scored(people, np.tile([4, 1, 0], len(query)), np.full(len(people), -7, np.float32))
+
+    def score(self, query, people, items):
+        return -items.astype(np.float32)
+
+
+def test_a_sparse_models_list_is_masked_and_then_filled_from_friends_and_popular_items():
+    held = [[1, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 1], [0, 0, 1, 1, 0, 0], [0, 0, 0, 1, 0, 0], [0] * 6]
+    links = np.zeros((5, 5))
+    links[[0, 1, 4, 1], [1, 0, 1, 4]] = 1
+    ranker = Ranker(Careless(), profiles := profiles_of(held, links))
+    lists, sources = ranker.rank(profiles.query(np.array([0, 4, -1])), 5)
+    assert lists.padded(3, 5).tolist() == [[1, 4, 3, 5, 2], [0, 1, 4, 3, 5], [3, 0, 2, 5, 1]]
+    assert SOURCES[sources].tolist() == ["model", "friends", "popular"]
+    assert (np.diff(lists.scores.reshape(3, 5)) <= 0).all()
 
 
 def test_short_lists_and_strangers_stay_in_the_denominators():
     seen = [[1, 1, 1], [1, 1, 0]]  # the first user has every item
     truth = [[0, 0, 0, 1], [0, 0, 1, 1], [1, 0, 0, 0]]  # the last user and the last item are not in training
-    users = evaluate(SameForAll(torch.tensor([3.0, 2, 1])), friendless(seen), matrix(truth))
-    assert users["train_items"].tolist() == [3, 2, 0]
-    assert users["recall@10"].tolist() == [0, 0.5, 1]
-    assert users["precision@10"].tolist() == [0, 0.1, 0.1]
-    assert users["ndcg@10"].tolist() == pytest.approx([0, 1 / (1 + 1 / np.log2(3)), 1])
+    holdout, ranker = Holdout.of(matrix(truth)), ranker_of(np.float32([[3, 2, 1]] * 2), seen)
+    assert holdout.measure(ranker, Metric("recall", 10)).tolist() == [0, 0.5, 1]
+    assert holdout.measure(ranker, Metric("ndcg", 10)) == pytest.approx([0, 1 / (1 + 1 / np.log2(3)), 1])
+
+
+def test_a_sample_of_users_keeps_all_their_items():
+    truth = matrix(random_case()[2])
+    sample = Holdout.of(truth, 10)
+    assert len(sample.users) == 10
+    assert (sample.truth != sparse.csr_array(truth[sample.users])).nnz == 0

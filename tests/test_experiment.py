@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from raycls.errors import DivergedError, RayclsError
+from raycls.experiments.problem import Problem
 from raycls.experiments.records import METRICS, load_runs
-from raycls.experiments.run import Experiment, Problem
-from raycls.models.registry import MODELS
+from raycls.experiments.run import Experiment
+from raycls.models.registry import MODELS, find_model
 from raycls.models.social.social_ridge import MAX_USERS
 from raycls.storage import Location
 from tests.tiny import ON_CPU, SOCIAL, TRAINED, communities, dataset, experiment, outcome
@@ -17,7 +18,7 @@ LINKS = communities().links.tolist()
 
 def test_the_refit_is_a_fresh_run_of_the_best_epoch_on_all_of_training():
     selected = experiment("bpr", learning_rate=0.3, l2=0, max_epochs=40, validate_every=1, patience=2).run(ON_CPU)
-    scores = [look.validation for look in selected.record.curve]
+    scores = [point.validation for point in selected.record.curve]
     assert selected.record.epochs == np.argmax(scores) + 1 == len(scores) - 2
     assert selected.record.validation == max(scores)
 
@@ -85,7 +86,7 @@ def test_a_run_that_diverges_fails_and_stores_nothing(model, epochs, tmp_path):
 @pytest.mark.parametrize("model", MODELS)
 def test_without_a_friends_file_only_social_models_refuse(model, friend_graph):
     friendless = Problem.of(dataset(PAIRS), friend_graph=friend_graph)
-    if model in SOCIAL:
+    if model in SOCIAL and find_model(model).needs_friends:
         with pytest.raises(RayclsError, match=f"{model} needs friends.*--friends"):
             experiment(model, on=friendless)
     else:

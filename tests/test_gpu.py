@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from raycls.models.registry import MODELS, RECIPES
-from raycls.ops.topk import top_items
+from raycls.ops.topk import top_k
 from raycls.storage import Location
 from tests.tiny import (
     ON_CPU,
@@ -15,14 +15,14 @@ from tests.tiny import (
     all_scores,
     awkward_data,
     experiment,
-    fitted,
-    problem,
     stopping_at,
     trainer_and_batches,
 )
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-ON_GPU = replace(ON_CPU, device=torch.device("cuda"))
+DRAWING = ("simgcl", "mhcn", "sgil")
+"""These draw random numbers on the device, and CUDA's are not the CPU's."""
+ON_GPU = replace(ON_CPU, device="cuda")
 
 
 def assert_close(on_gpu, on_cpu):
@@ -30,23 +30,14 @@ def assert_close(on_gpu, on_cpu):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [*(name for name in MODELS if name not in DRAWING), "tests.own_models:Mixer"])
 def test_cuda_gives_the_scores_of_the_cpu(model, recipe):
     assert_close(*(all_scores(model, awkward_data(), recipe, runtime=runtime) for runtime in (ON_GPU, ON_CPU)))
 
 
-@pytest.mark.parametrize("model", MODELS)
-def test_a_scorer_from_cuda_serves_newcomers_there_and_on_the_cpu(model):
-    data = awkward_data()
-    scorer = fitted(model, data, runtime=ON_GPU)
-    copy = type(scorer).from_arrays(scorer.arrays())
-    assert_close(*(each.newcomer_scores(data.interactions, data.friends) for each in (scorer, copy)))
-
-
 def test_cuda_breaks_ties_as_the_cpu_does():
-    seen = problem().split.train
-    scores = torch.randint(-2, 3, seen.shape, generator=torch.Generator().manual_seed(0)).float()
-    assert (top_items(scores.to(ON_GPU.device, copy=True), seen, 20)[0] == top_items(scores, seen, 20)[0]).all()
+    scores = torch.randint(-2, 3, (150, 5000), generator=torch.Generator().manual_seed(0)).float()
+    assert torch.equal(top_k(scores.cuda(), 20)[0].cpu(), top_k(scores, 20)[0])
 
 
 @pytest.mark.parametrize(("first", "second"), [(ON_GPU, ON_CPU), (ON_CPU, ON_GPU)], ids=["to cpu", "to cuda"])
@@ -62,10 +53,10 @@ def test_a_checkpoint_moves_between_devices(first, second, tmp_path):
 @pytest.mark.parametrize("model", TRAINED)
 def test_a_step_never_waits_for_the_device(model, recipe):
     trainer, (first, second, *_) = trainer_and_batches(model, recipe, ON_GPU.device)
-    trainer.step(first)  # makes the optimiser's state
+    trainer.step(*first)  # makes the optimiser's state
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = trainer.step(second)
+        terms = trainer.step(*second)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert loss.isfinite()
+    assert all(term.isfinite() for term in terms.values())

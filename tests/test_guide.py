@@ -13,7 +13,8 @@ import yaml
 from click.testing import CliRunner
 
 from raycls.cli import main
-from raycls.experiments.run import Experiment, Problem
+from raycls.experiments.problem import Problem
+from raycls.experiments.run import Experiment
 from raycls.training.runtime import Runtime
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -1,36 +1,26 @@
-"""The contract that every registered model keeps, and CLSRec's own parts."""
+"""That every model learns what it should, and CLSRec's own parts."""
 
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load, save
 
 from raycls.data.dataset import TrainingData, binary_matrix, friend_matrix
 from raycls.data.rewiring import rewire
 from raycls.errors import RayclsError
-from raycls.evaluation.metrics import evaluate
 from raycls.models.registry import MODELS, RECIPES, resolve_settings
-from tests.tiny import SOCIAL, TRAINED, all_scores, awkward_data, fitted, problem, trainer_and_batches
+from tests.tiny import SOCIAL, TRAINED, all_scores, awkward_data, fitted, mean_of, problem, trainer_and_batches
 
 DATA = awkward_data()
 EAGER = {"learning_rate": 0.05, "dense_learning_rate": 0.05}
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_the_seed_alone_decides_the_result(model):
-    first = all_scores(model, DATA, seed=3)
-    torch.rand(1)  # moves the global generator on
-    assert torch.equal(all_scores(model, DATA, seed=3), first)
-    assert torch.equal(all_scores(model, DATA, seed=4), first) == (model not in [*TRAINED, "social-rerank"])
 
 
 @cache
 def planted_ndcg(model):
     split = problem().split
     data = TrainingData(split.train, problem().friends)
-    return evaluate(fitted(model, data, passes=20), data, split.test)["ndcg@10"].mean()
+    return mean_of("ndcg@10", model, fitted(model, data, passes=20), data, split.test)
 
 
 @pytest.mark.parametrize("model", [name for name in MODELS if name != "popular"])
@@ -43,28 +33,10 @@ def test_planted_communities_are_recovered(model):
 def test_every_parameter_gets_a_gradient(model, recipe):
     trainer, batches = trainer_and_batches(model, recipe, l2=0)  # L2 would give the tables one regardless
     for batch in batches[:2]:  # a layer that starts at zero passes nothing back in the first step
-        trainer.step(batch)
+        trainer.step(*batch)
     for name, weight in trainer.model.named_parameters():
         assert weight.grad.isfinite().all(), name
         assert weight.grad.any(), name
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_a_scorer_survives_as_plain_arrays(model):
-    scorer, users = fitted(model, DATA), np.array([5, 0, 29, 1])
-    copy = type(scorer).from_arrays(load(save(scorer.arrays())))
-    newcomers = DATA.interactions[users], DATA.friends[users]
-    assert torch.equal(copy.scores(users), scorer.scores(users))
-    assert torch.equal(copy.newcomer_scores(*newcomers), scorer.newcomer_scores(*newcomers))
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_scores_are_a_fresh_block_that_the_ranker_may_overwrite(model):
-    scorer, users = fitted(model, DATA), np.arange(30)
-    expected = scorer.scores(users).clone()
-    scorer.scores(users).zero_()
-    assert torch.equal(scorer.scores(users), expected)
-    torch.testing.assert_close(scorer.scores(users[[7, 2]]), expected[[7, 2]])
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -76,10 +48,9 @@ def test_users_without_friends_or_items_and_items_without_users_score_finitely(m
     assert scores.isfinite().all()
 
 
-@pytest.mark.parametrize(("model", "changes"), [("social-ridge", {}), ("social-rerank", {"shortlist": 1})])
-def test_a_user_of_whom_ridge_knows_nothing_gets_the_popular_items(model, changes):
+def test_a_user_of_whom_ridge_knows_nothing_gets_the_popular_items():
     alone = TrainingData(DATA.interactions, friend_matrix(np.zeros((0, 2)), 30))
-    audience, listed = DATA.interactions.sum(axis=0), all_scores(model, alone, **changes)[0].argsort(descending=True)
+    audience, listed = DATA.interactions.sum(axis=0), all_scores("social-ridge", alone)[0].argsort(descending=True)
     assert audience[listed].tolist() == sorted(audience, reverse=True)
 
 
@@ -104,7 +75,7 @@ def test_friends_alone_can_carry_the_signal(model):
     def recall(links):
         data = TrainingData(interactions, friend_matrix(links, 120))
         scorer = fitted(model, data, "paper", passes=20, **rates | no_memorising if model in TRAINED else {})
-        return evaluate(scorer, data, truth)["recall@10"].mean()
+        return mean_of("recall@10", model, scorer, data, truth)
 
     chance = 10 / 59
     assert recall(links) > 1.8 * chance
@@ -142,7 +113,7 @@ def test_each_attention_matrix_alone_can_lower_the_loss_through_its_hard_mask(at
     trainer.model.requires_grad_(False)
     getattr(trainer.model, attention).requires_grad_(True)
     trainer.model.router[-1].bias.data = torch.tensor([0.0, 2, 0] * 2)  # masks matter once the gate tells parts apart
-    losses = [trainer.step(batch) for _ in range(15)]
+    losses = [sum(trainer.step(*batch).values()) for _ in range(15)]
     assert losses[-1] < 0.97 * losses[0]
 
 

@@ -7,14 +7,14 @@ from scipy import sparse
 from torch.nn import functional as F
 
 from raycls.data.dataset import binary_matrix
-from raycls.models.base import CPU, Context
-from raycls.models.registry import MODELS, resolve_settings
+from raycls.models.model import Context
+from raycls.models.registry import find_model, resolve_settings
 from raycls.ops import spectrum
 from raycls.ops.dense import dots
 from raycls.ops.graph import InteractionGraph, power_mean
 from raycls.ops.losses import info_nce, log_sum_exp_dots
 from raycls.ops.sparse import Csr, Operator, normalise
-from tests.tiny import all_scores, assert_same_values_and_gradients, awkward_data
+from tests.tiny import CPU, all_scores, assert_same_values_and_gradients, awkward_data
 
 DATA = awkward_data()
 R, S = torch.tensor(DATA.interactions.toarray()), torch.tensor(DATA.friends.toarray())
@@ -48,7 +48,7 @@ def dense_info_nce(first, second, temperature):
 
 
 def build(name, **changes):
-    return MODELS[name](DATA, resolve_settings(name, recipe="paper", changes={"dim": 16} | changes), Context())
+    return find_model(name)(DATA, resolve_settings(name, recipe="paper", changes={"dim": 16} | changes), Context())
 
 
 def assert_model_is(model, users, items):
@@ -96,6 +96,22 @@ def test_power_mean_of_an_asymmetric_matrix(layers):
     (table,) = tables((30, 5))
     fast = power_mean(Operator.of(normalise(DATA.friends, 1, 0), CPU), table, layers)
     assert_same_values_and_gradients([fast], [dense_power_mean(hat(S, 1, 0), table, layers)], [table])
+
+
+def test_products_have_the_gradient_of_their_edge_weights():
+    weights, users, items = tables((DATA.interactions.nnz,), (30, 5), (40, 5))
+    dense = torch.zeros_like(R).index_put(tuple(R.nonzero().T), weights)
+    operator = Operator.of(DATA.interactions, CPU).reweighted(weights)
+    fast = [operator @ items, operator.T @ (operator @ items), *operator.product_and_rows(items, ITEMS)]
+    plain = [dense @ items, dense.T @ dense @ items, dense @ items, items[ITEMS]]
+    fast += InteractionGraph(DATA.interactions, CPU).reweighted(weights / 4).layer_mean(users, items, USERS, 3, True)
+    plain += [part[:30] for part in dense_layer_mean(dense / 4, users, items, 3)]
+    assert_same_values_and_gradients(fast, plain, [weights, users, items])
+
+
+def test_the_product_that_cuda_uses_is_that_of_the_cpu():
+    matrix, (table,) = Csr.of(normalise(DATA.interactions), CPU), tables((40, 5))
+    torch.testing.assert_close(matrix._csr_product(table.detach(), matrix.weights), matrix @ table)
 
 
 def test_selected_rows_multiply_as_the_matrix_does():

@@ -12,7 +12,7 @@ from pyarrow import fs
 
 from raycls.config import content_hash
 from raycls.errors import RayclsError
-from raycls.experiments.records import FORMAT_VERSION, Run, is_finished, load_run, load_runs, run_folder, save_run
+from raycls.experiments.records import FORMAT_VERSION, Run, finished_run, load_run, load_runs, run_folder, save_run
 from raycls.storage import Location
 from tests.tiny import ON_CPU, Interrupted, experiment, outcome, stopping_at
 
@@ -36,7 +36,7 @@ def results(request, tmp_path):
 
 def test_a_run_comes_back_as_it_was_stored(results, run):
     results.check_writable()
-    assert not is_finished(results, run.record.name)
+    assert not finished_run(results, run.record.name)
     save_run(results, run)
     (stored,), problems = load_runs(results)
     assert (stored.record, problems) == (run.record, [])
@@ -48,7 +48,7 @@ def test_checkpoints_work_on_any_file_system(results, run):
     with pytest.raises(Interrupted):
         experiment("clsrec").run_into(results, stopping_at("train", 1))
     trained = []
-    assert outcome(experiment("clsrec").run_into(results, replace(ON_CPU, on_epoch=trained.append))) == outcome(run)
+    assert outcome(experiment("clsrec").run_into(results, replace(ON_CPU, on_progress=trained.append))) == outcome(run)
     assert (trained[0].phase, trained[0].epoch) == ("train", 2)
     assert (results / ".work" / "checkpoints").children() == []
 
@@ -98,7 +98,7 @@ def test_a_damaged_run_is_named_spares_the_others_and_is_stored_again(results, r
     file.write(damage(file.read())) if damage else file.delete()
     (_,), (problem,) = load_runs(results)
     assert f"{file.parent} is damaged" in problem
-    assert not is_finished(results, run.record.name)
+    assert not finished_run(results, run.record.name)
     save_run(results, run)
     assert outcome(load_run(file.parent)) == outcome(run)
 
@@ -112,7 +112,7 @@ def test_a_newer_format_is_refused_and_never_overwritten(results, run):
     assert runs == []
     assert "newer raycls" in problem
     with pytest.raises(RayclsError, match="newer raycls"):
-        is_finished(results, run.record.name)
+        finished_run(results, run.record.name)
     with pytest.raises(RayclsError, match="newer raycls"):
         save_run(results, run)
     assert file.read() == newer
@@ -121,7 +121,7 @@ def test_a_newer_format_is_refused_and_never_overwritten(results, run):
 def test_a_run_of_format_1_still_opens():
     run = load_run(FORMAT_1)
     assert (run.record.format, run.record.model, run.record.users) == (1, "clsrec", {"all": 3, "cold": 3})
-    assert [look.epoch for look in run.record.curve] == [1, 2]
+    assert [point.epoch for point in run.record.curve] == [1, 2]
     assert run.users["train_items"].tolist() == [3, 3, 3]
     assert run.users["ndcg@10"].mean() == pytest.approx(run.record.metrics["all"]["ndcg@10"])
 

@@ -9,8 +9,9 @@ from scipy import stats
 
 from raycls.config import content_hash
 from raycls.evaluation.significance import holm, paired_test
-from raycls.experiments.records import METRICS, CurvePoint, Record, Run
+from raycls.experiments.records import FORMAT_1_BASELINES, METRICS, Record, Run
 from raycls.report.tables import render
+from raycls.training.history import CurvePoint
 
 USERS = 60
 
@@ -26,7 +27,7 @@ def make_run(model, level, seed=0, *, noise=0.02, columns=None, **fields):
     curve = [CurvePoint(epoch=epoch, loss=1, seconds=1, validation=level * epoch / 20) for epoch in (10, 20)]
     usual = {"recipe": "tuned", "method": 1, "data_hash": "data", "split_hash": "split", "validation": level}
     usual |= {"curve": curve, "epochs": 20, "seconds_per_epoch": 1, "users": {"all": USERS, "cold": 21}}
-    usual |= {"counts": {}, "metrics": {}, "versions": {}, "hardware": {}}
+    usual |= {"counts": {}, "metrics": {}, "versions": {}, "hardware": {}, "baseline": model in FORMAT_1_BASELINES}
     record = Record(name=f"{setup_hash}-{seed}", setup_hash=setup_hash, model=model, seed=seed, **usual | fields)
     return Run(record, users.iloc[rng.permutation(USERS)].reset_index(drop=True))
 

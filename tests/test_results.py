@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from raycls.experiments.plan import make_plan
+from raycls.experiments.problem import Problem
 from raycls.experiments.records import load_run, run_folder
-from raycls.experiments.run import Experiment, Problem
+from raycls.experiments.run import Experiment
 from raycls.experiments.sweep_file import read_sweep
-from raycls.models.registry import resolve_settings
 from raycls.storage import Location
 from tests.tiny import ON_CPU
 
@@ -19,10 +19,10 @@ RESULTS = Location.of(ROOT / "results")
 @pytest.mark.parametrize("dataset", ["lastfm", "ciao"])
 def test_the_defaults_are_the_winners_of_the_stored_searches(request, dataset):
     request.getfixturevalue(dataset)
-    for search in make_plan(read_sweep(ROOT / f"jobs/searches/{dataset}.yaml")).searches:
-        assert not search.waiting(RESULTS)
-        defaults = resolve_settings(search.candidates[0].model, dataset)
-        assert defaults.model_dump(mode="json") == search.winner(RESULTS).settings
+    for stored in make_plan(read_sweep(ROOT / f"jobs/searches/{dataset}.yaml")).searches:
+        assert not stored.waiting(RESULTS)
+        default = Experiment.of(stored.search.start.problem, stored.search.start.model)
+        assert default.settings.model_dump(mode="json") == stored.winner(RESULTS).settings
 
 
 @pytest.mark.usefixtures("lastfm", "ciao")

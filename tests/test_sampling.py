@@ -6,7 +6,7 @@ from scipy.stats import chisquare
 from raycls.data.dataset import binary_matrix, row_counts
 from raycls.data.sampling import SHARDS, Sampler, shard_interactions
 from raycls.data.synthetic import power_law
-from raycls.ops.process_group import Team
+from raycls.ops.process_group import ProcessGroup
 from tests.tiny import awkward_data, communities, problem
 
 BOTH_WAYS = pytest.mark.parametrize("draws_per_user", [None, 7.5], ids=["edges", "users"])
@@ -62,7 +62,9 @@ def test_drawing_by_user_favours_no_user_and_none_of_their_items():
 @pytest.mark.parametrize("users", [3, 30], ids=["empty shards", "full shards"])
 def test_the_epoch_is_the_same_however_the_shards_are_divided(draws_per_user, workers, users):
     interactions = awkward_data().interactions[:users]
-    shares = [draw(interactions, draws_per_user, share=Team(rank, workers).share(SHARDS)) for rank in range(workers)]
+    shares = [
+        draw(interactions, draws_per_user, share=ProcessGroup(rank, workers).share(SHARDS)) for rank in range(workers)
+    ]
     assert pa.concat_tables(shares).equals(draw(interactions, draws_per_user))
 
 

@@ -16,11 +16,9 @@ from scipy import stats
 import raycls
 from raycls import RayclsError
 from raycls.cli import main
-from raycls.experiments import candidates
+from raycls.experiments.choice import gain
 from raycls.models.social import social_ridge
-from raycls.ops import topk as ranking
-from raycls.recommender.findings import Gain
-from raycls.recommender.recommender import Recommender
+from raycls.recommender import listing
 
 ODD_IDS = ["007", "7", "NA", "null", "9007199254740993", "Björk", "<b>", "a_b%", 'a,"b"', "-5", "'Til Tuesday"]
 
@@ -69,8 +67,8 @@ def ridge():
 
 def test_lists_are_the_best_unseen_items_in_order(ridge):
     lists = ridge.recommend(n=3)
-    users, items = ridge.audience.users.ids.to_pylist(), ridge.audience.items.ids.to_pylist()
-    dense = pd.DataFrame(ridge.scorer.scores(np.arange(60)).numpy(), users, items)
+    users, items = ridge.ledger.users.ids.to_pylist(), ridge.ledger.items.ids.to_pylist()
+    dense = pd.DataFrame(ridge.retriever.scores(np.arange(60)).numpy(), users, items)
     for user, seen in PAIRS.groupby("user")["item"]:
         assert lists[lists["user"] == user]["item"].tolist() == dense.loc[user].drop(seen).nlargest(3).index.tolist()
     assert lists["rank"].tolist() == [1, 2, 3] * 60
@@ -182,7 +180,7 @@ def test_integer_ids_find_their_users():
 def test_ties_and_block_sizes_change_no_list(monkeypatch):
     fitted = raycls.fit(*clubs(150), model="social-ridge")
     whole = fitted.recommend(n=20)
-    monkeypatch.setattr(ranking, "BLOCK_SCORES", 1)
+    monkeypatch.setattr(listing, "BLOCK_ENTRIES", 64)
     assert [len(block) for block in fitted.stream(n=1)] == [64, 64, 22]
     pd.testing.assert_frame_equal(fitted.recommend(n=20), whole)
 
@@ -199,10 +197,9 @@ def test_the_test_file_chooses_nothing():
 
 def test_what_friends_added_is_a_paired_interval():
     alone, social = np.random.default_rng(0).random((2, 40))
-    users = pd.DataFrame({"train_items": np.arange(40) + 21})
-    gains = Gain.by_group(users.assign(**{"ndcg@10": social}), users.assign(**{"ndcg@10": alone}))
-    assert (gains["all"].low, gains["all"].high) == pytest.approx(stats.ttest_rel(social, alone).confidence_interval())
-    assert (gains["cold"].difference, str(gains["cold"]).split()) == (None, ["0", "users", "n/a"])
+    found, nobody = gain(social, alone), gain(social[:0], alone[:0])
+    assert (found.low, found.high) == pytest.approx(stats.ttest_rel(social, alone).confidence_interval())
+    assert (nobody.difference, str(nobody).split()) == (None, ["0", "users", "n/a"])
 
 
 def test_only_real_friends_are_found_to_help():
@@ -216,20 +213,16 @@ def test_only_real_friends_are_found_to_help():
 def test_friends_get_no_credit_for_what_popular_items_give():
     pairs = frame((f"u{n}", "zz-hit" if n % 5 else f"a{n}") for n in range(100))
     links = frame(((f"u{n}", f"u{n + 1}") for n in range(99)), "friend")
-    gain = raycls.fit(pairs, links, model="social-ridge").findings.friends_added["all"]
-    assert gain.with_friends <= gain.without_friends > 0.5
+    added = raycls.fit(pairs, links, model="social-ridge").findings.friends_added["all"]
+    assert added.with_friends <= added.without_friends > 0.5
 
 
-def test_large_data_is_left_to_the_trained_models_and_a_failure_is_shown(monkeypatch):
-    monkeypatch.setattr(candidates, "MAX_USERS", 50)
+def test_a_further_candidate_that_fails_is_shown(monkeypatch):
     monkeypatch.setattr(social_ridge, "MAX_USERS", 50)
     assert "at most 50 users" in fit_files(PAIRS, LINKS, "social-ridge", fails=True).stderr
-    monkeypatch.setattr(candidates, "SHORT_TRAINING", {"max_epochs": 2, "dim": 8, "shared_negatives": 32})
-    assert {one.model for one in raycls.fit(PAIRS, LINKS).findings.candidates} == {"popular", "lightgcn", "clsrec"}
-    monkeypatch.setattr(candidates, "SHORT_TRAINING", {"max_epochs": 2, "learning_rate": 1e30})
-    findings = raycls.fit(PAIRS).findings
+    findings = raycls.fit(PAIRS, model="popular", try_=["social-ridge", "clsrec"]).findings
     assert [one.model for one in findings.candidates] == ["popular"]
-    assert "failed  lightgcn: The loss stopped being finite" in str(findings)
+    assert "failed  clsrec: clsrec needs friends" in str(findings)
 
 
 def test_settings_and_seed_reach_a_named_model():
@@ -238,7 +231,7 @@ def test_settings_and_seed_reach_a_named_model():
         return recommended()["score"].tolist()
 
     assert scores(1) == scores(1) != scores(2)
-    assert raycls.load("model").scorer.items.shape == (27, 3)
+    assert raycls.load("model").retriever.items.shape == (27, 3)
     assert "name it too" in fit_files(PAIRS, None, "--set", "dim=3", fails=True).stderr
 
 
@@ -272,7 +265,7 @@ def test_an_output_file_is_whole_or_as_it_was(ridge, name, monkeypatch):
     ridge.save("model")
     assert run("recommend", "model", "--out", name).stdout == ""
     expected = ridge.recommend()
-    monkeypatch.setattr(Recommender, "top_rows", lambda *arguments: Path("missing").read_text())
+    monkeypatch.setattr(listing.Listing, "table", lambda *arguments: Path("missing").read_text())
     run("recommend", "model", "--out", name, fails=True)
     written = pd.read_parquet(name) if "parquet" in name else pd.read_csv(name)
     pd.testing.assert_frame_equal(written, expected, check_dtype=False)

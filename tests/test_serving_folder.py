@@ -17,16 +17,22 @@ NEWCOMERS = {"interactions": frame([("new", "a0")]), "friends": frame([("new", "
 OWN_SCORER = """
 from dataclasses import dataclass
 from raycls.models.baselines.popular import Popular
-from raycls.models.scorers import SameForAll
+from raycls.models.scorers import Scorer
+import torch
 
 @dataclass(frozen=True)
-class Reversed(SameForAll):
+class Reversed(Scorer):
+    items: torch.Tensor
+
     def scores(self, users):
-        return -super().scores(users)
+        return -self.items.repeat(len(users), 1)
+
+    def newcomer_scores(self, items, friends):
+        return self.scores(range(items.shape[0]))
 
 class Unpopular(Popular):
     def fit(self):
-        return Reversed(super().fit().items)
+        return Reversed(torch.tensor(super().fit().items))
 """
 
 

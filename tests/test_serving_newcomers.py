@@ -8,9 +8,9 @@ from scipy import sparse
 
 import raycls
 from raycls.data.dataset import TrainingData
-from raycls.models.base import CPU
 from raycls.models.scorers import DotProduct
 from raycls.models.social.social_ridge import UNFITTED_FRIEND_SCALE, SocialRidgeSettings, fit_ridge
+from tests.tiny import CPU
 
 
 def coin_flips(rng, rows, columns):

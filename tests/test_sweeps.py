@@ -15,7 +15,12 @@ from click.testing import CliRunner
 
 from raycls.cli import main
 from raycls.experiments.plan import make_plan
-from raycls.experiments.sweep_file import Range, Sweep, read_sweep
+from raycls.experiments.problem import Problem
+from raycls.experiments.run import Experiment
+from raycls.experiments.search import Proposal
+from raycls.experiments.space import Range
+from raycls.experiments.sweep_file import Sweep, read_sweep
+from raycls.models.registry import resolve_settings
 from raycls.storage import Location, results_folder
 from raycls.training.runtime import Runtime
 
@@ -94,28 +99,58 @@ def test_shipped_sweeps_are_valid(file):
     assert len(make_plan(sweep).jobs) >= len(sweep.models)
 
 
-def test_a_search_grows_with_its_budget_and_its_winner_runs(tmp_path):
+def finish(stored, results, runtime=None):
+    while proposals := stored.waiting(results):
+        stored.store(results, proposals[-1].run(runtime or Runtime()))
+    return sorted(stored.trials(results), key=lambda trial: trial.number)
+
+
+def test_a_search_grows_with_its_budget_whatever_the_order_and_its_winner_runs(tmp_path):
     results = Location.of(tmp_path)
     models = [{"name": "social-ridge", "search": {"ridge": {"log": [1, 100]}, "keep_self": [True, False]}}]
-    small, large = plan(models=models, search_trials=3), plan(models=models, search_trials=5)
-    for candidate, score in zip(small.searches[0].candidates, [0.1, 0.3, 0.2], strict=True):
-        small.searches[0].store(results, candidate, [(0, score)], 1.0)
-    assert small.waiting(results)[0].experiment.settings == small.searches[0].candidates[1].settings
-    assert large.searches[0].waiting(results) == large.searches[0].candidates[3:]
-    assert all(1 <= candidate.settings.ridge <= 100 for candidate in large.searches[0].candidates)
+    small, large = plan(models=models, search_trials=3), plan(models=models, search_trials=7)
+    few = finish(small.searches[0], results)
+    assert dict(small.waiting(results)[0].experiment.settings) == max(few, key=lambda trial: trial.score).settings
+    assert next(large.describe(results)).endswith("4 of 7 trials to run")
+    many = finish(large.searches[0], results)
+    assert many[:3] == few
+    assert [trial.settings for trial in finish(large.searches[0], results / "again")] == [one.settings for one in many]
+    assert len({str(trial.settings) for trial in many}) == 7
+    assert all(1 <= trial.settings["ridge"] <= 100 for trial in many)
 
 
-@pytest.mark.parametrize("kind", ["uniform", "log"])
-def test_rounding_keeps_draws_inside_a_narrow_range(kind):
-    rng = np.random.default_rng(0)
-    draws = {Range.parse({kind: [0.991, 0.999]}).draw(rng) for _ in range(200)}
+def test_a_small_space_is_used_up_and_a_poor_trial_is_stopped_early(tmp_path):
+    settings = {
+        "dim": 8,
+        "steps_per_epoch": 2,
+        "max_epochs": 6,
+        "validate_every": 1,
+        "patience": 9,
+        "learning_rate": 0.1,
+    }
+    models = [{"name": "bpr", "settings": settings, "search": {"learning_rate": [0.11, 0.12, 0.13, 0.14]}}]
+    (stored,) = plan(models=models, search_trials=50).searches
+    trials = finish(stored, Location.of(tmp_path))
+    assert sorted(trial.settings["learning_rate"] for trial in trials) == [0.1, 0.11, 0.12, 0.13, 0.14]
+    poor = Proposal(5, stored.search.start.having({"learning_rate": 1e-9}), trials).run(Runtime())
+    assert (len(trials[0].curve), len(poor.curve)) == (6, 2)
+
+
+def test_rounding_keeps_draws_inside_a_narrow_range():
+    draws = {Range(uniform=(0.991, 0.999)).rounded(value) for value in np.linspace(0.991, 0.999, 200)}
     assert draws == {thousandths / 1000 for thousandths in range(991, 1000)}
+
+
+def test_searched_settings_apply_only_to_the_split_that_chose_them(lastfm):
+    published, other = (Experiment.of(Problem.of(lastfm, split), "social-ridge") for split in ("published", "random"))
+    assert published.settings != other.settings == resolve_settings("social-ridge")
+    assert published.variant == other.variant == ""
 
 
 def test_each_random_split_is_searched_apart_so_no_test_pair_chooses_a_setting():
     models = [{"name": "social-ridge", "search": {"ridge": [1, 2]}}]
     assert all(
-        job.search.candidates[0].problem is job.experiment.problem for job in plan(models=models, seeds=[0, 1]).jobs
+        job.search.search.start.problem is job.experiment.problem for job in plan(models=models, seeds=[0, 1]).jobs
     )
     assert len(plan(models=models, seeds=[0, 1], split="published").searches) == 1
 
@@ -177,6 +212,15 @@ def test_train_prints_its_record_and_starts_no_ray():
     )
     assert (record["model"], record["seed"], record["epochs"], record["curve"]) == ("lightgcn", 3, 2, [])
     assert record["metrics"]["all"]["ndcg@10"] > 0.1
+
+
+def test_train_says_where_the_run_is(tmp_path):
+    def said(*arguments):
+        return CliRunner().invoke(main, ["train", "popular", "--data", "demo", *map(str, arguments)]).stderr
+
+    assert "not stored" in said()
+    first, second, (folder,) = said("--out", tmp_path), said("--out", tmp_path), tmp_path.glob("runs/*")
+    assert (first, second) == (f"The run is stored in {folder}\n", f"This run is already in {folder}\n")
 
 
 def test_cluster_file_is_valid_and_safe():

@@ -11,15 +11,14 @@ import torch
 from torch.nn import functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from raycls.data.dataset import row_counts
 from raycls.data.sampling import shard_interactions
-from raycls.experiments.records import CurvePoint, load_runs
-from raycls.experiments.run import Problem
+from raycls.experiments.problem import Problem
+from raycls.experiments.records import load_runs
 from raycls.models.registry import RECIPES
 from raycls.storage import Location
-from raycls.training import loop
 from raycls.training.batches import make_sampler
-from raycls.training.checkpoints import History, read_checkpoint, write_checkpoint
+from raycls.training.checkpoints import read_checkpoint, write_checkpoint
+from raycls.training.history import CurvePoint, History
 from tests.tiny import (
     ON_CPU,
     TRAINED,
@@ -39,7 +38,7 @@ from tests.tiny import (
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_step_has_the_gradient_of_the_written_out_loss_with_its_l2_term(recipe, balance):
     changes = {"l2": 0.3, "weight_decay": 2, "user_balance": balance, "popular_negatives": 0.25, "rivals": 7}
-    trainer, (batch, *_) = trainer_and_batches("bpr", recipe, **changes)
+    trainer, ((batch, penalties), *_) = trainer_and_batches("bpr", recipe, **changes)
     model, held = trainer.model, torch.tensor(trainer.model.data.interactions.toarray())
     owners, items = held.nonzero()[batch.edges].T
     users, positives, negatives = model.user_table[owners], model.item_table[items], model.item_table[batch.negatives]
@@ -59,7 +58,7 @@ def test_a_step_has_the_gradient_of_the_written_out_loss_with_its_l2_term(recipe
     penalty += 2 * torch.cat([model.user_table, model.item_table]).square().sum() / 2 / held.sum()
     expected = torch.autograd.grad(loss + penalty, [model.user_table, model.item_table])
 
-    torch.testing.assert_close(trainer.step(batch), loss)
+    torch.testing.assert_close(trainer.step(batch, penalties), {trainer.settings.loss: loss})
     torch.testing.assert_close((model.user_table.grad, model.item_table.grad), expected, rtol=1e-4, atol=1e-7)
 
 
@@ -71,7 +70,7 @@ def test_the_weighted_shared_negatives_stand_for_every_item_alike(sampling):
     rng, weights, steps = np.random.default_rng(0), torch.zeros(40), 0
     for epoch, table in enumerate(sampler.epochs(shards, range(200))):
         uniform = rng.integers(40, size=len(table))
-        for batch in trainer.batcher.batches(epoch, table["step"].to_numpy(), table["edge"].to_numpy(), uniform):
+        for batch, _ in trainer.batcher.batches(epoch, table["step"].to_numpy(), table["edge"].to_numpy(), uniform):
             weights.index_add_(0, batch.shared_negatives, batch.shared_offsets.exp())
             steps += 1
     torch.testing.assert_close(weights / steps, torch.ones(40), rtol=0.2, atol=0)
@@ -120,29 +119,24 @@ def test_read_backs_are_noticed():
 def test_a_step_reads_no_value_back(model, recipe):
     trainer, batches = trainer_and_batches(model, recipe)
     with ReadBacks() as reads:
-        trainer.step(batches[0])
+        trainer.step(*batches[0])
     assert reads.found == []
 
 
 def test_selection_keeps_the_first_best_epoch_and_ends_when_patience_does():
-    history = experiment("bpr", "paper", learning_rate=1e-20, max_epochs=50, validate_every=2, patience=3).select(
-        ON_CPU
+    history = (
+        experiment("bpr", "paper", learning_rate=1e-20, max_epochs=50, validate_every=2, patience=3)
+        .select(ON_CPU)
+        .history
     )
-    assert [look.epoch for look in history.curve] == [2, 4, 6, 8]
+    assert [point.epoch for point in history.curve] == [2, 4, 6, 8]
     assert history.best.epoch == 2
 
 
 def test_selection_looks_at_its_last_epoch():
-    assert [look.epoch for look in experiment("bpr", max_epochs=5, validate_every=3).select(ON_CPU).curve] == [3, 5]
-
-
-def test_large_data_is_validated_on_a_sample_of_whole_users(monkeypatch):
-    monkeypatch.setattr(loop, "MAX_VALIDATION_USERS", 10)
-    validation = problem().split.validation
-    sample = loop._sample_users(validation)
-    users = np.flatnonzero(row_counts(sample))
-    assert len(users) == 10
-    assert np.array_equal(sample[users].toarray(), validation[users].toarray())
+    assert [
+        point.epoch for point in experiment("bpr", max_epochs=5, validate_every=3).select(ON_CPU).history.curve
+    ] == [3, 5]
 
 
 @pytest.fixture
@@ -163,7 +157,7 @@ def interrupt(planned, results, phase, epoch):
 def finish(planned, results):
     """The outcome, and the first epoch that was trained for it."""
     trained = []
-    run = planned.run_into(results, replace(ON_CPU, on_epoch=trained.append))
+    run = planned.run_into(results, replace(ON_CPU, on_progress=trained.append))
     return outcome(run), (trained[0].phase, trained[0].epoch)
 
 
@@ -255,7 +249,7 @@ def test_a_run_outlasts_a_second_writer_that_takes_over_its_checkpoints(results)
         if (progress.phase, progress.epoch) == ("select", 2):
             overtaken.append(finish(experiment("bpr"), results))
 
-    run = experiment("bpr").run_into(results, replace(ON_CPU, on_epoch=overtake, checkpoint_seconds=0))
+    run = experiment("bpr").run_into(results, replace(ON_CPU, on_progress=overtake, checkpoint_seconds=0))
     (stored,), problems = load_runs(results)
     assert overtaken == [(undisturbed("bpr"), ("select", 3))]
     assert outcome(run) == outcome(stored) == undisturbed("bpr")

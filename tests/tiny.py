@@ -10,23 +10,38 @@ import torch
 from raycls.data.dataset import Dataset, TrainingData, binary_matrix, friend_matrix
 from raycls.data.sampling import shard_interactions
 from raycls.data.synthetic import planted_communities
-from raycls.experiments.run import Experiment, Problem
-from raycls.models.base import CPU, GradientModel
-from raycls.models.registry import MODELS, resolve_settings
-from raycls.ops.process_group import Team
+from raycls.evaluation.holdout import Holdout
+from raycls.evaluation.metrics import Metric
+from raycls.experiments.problem import Problem
+from raycls.experiments.run import Experiment
+from raycls.models.base import GradientModel
+from raycls.models.model import Context
+from raycls.models.registry import MODELS, find_model, resolve_settings
+from raycls.ops.process_group import ProcessGroup
+from raycls.recommender.profiles import Profiles
+from raycls.recommender.ranking import Ranker
 from raycls.training.batches import make_sampler
-from raycls.training.loop import fit
+from raycls.training.fitting import fit, served_profiles
 from raycls.training.runtime import Runtime
 from raycls.training.trainer import Trainer
 
-TRAINED = [name for name, kind in MODELS.items() if issubclass(kind, GradientModel)]
-SOCIAL = [name for name, kind in MODELS.items() if kind.social]
-ON_CPU = Runtime(device=CPU)
+EVERY_MODEL = [*MODELS, *(f"tests.own_models:{name}" for name in ("Dropout", "Denoiser", "Mixer"))]
+TRAINED = [name for name in EVERY_MODEL if issubclass(find_model(name), GradientModel)]
+SOCIAL = [name for name in MODELS if find_model(name).social]
+CPU, ON_CPU = torch.device("cpu"), Runtime(device="cpu")
 SMALL = {"dim": 16, "steps_per_epoch": 3, "shared_negatives": 64, "max_epochs": 4, "validate_every": 2}
 
 
 def small(model, **changes):
-    return (SMALL if model in TRAINED else {}) | changes
+    """Settings for a quick run, with the ladder pinned at its start."""
+    model_class = find_model(model)
+    pinned = resolve_settings(model).model_dump(include=set(model_class.ladder))
+    return pinned | (SMALL if issubclass(model_class, GradientModel) else {}) | changes
+
+
+def short(model):
+    """The change that makes a run as long as `fitted`."""
+    return {"epochs": 2} if model in TRAINED else {}
 
 
 @cache
@@ -66,16 +81,23 @@ def awkward_data():
 
 def fitted(model, data, recipe="tuned", passes=2, seed=0, runtime=ON_CPU, **changes):
     settings = resolve_settings(model, recipe=recipe, changes=small(model, **changes))
-    return fit(MODELS[model], settings, data, passes, seed, runtime).scorer
+    return fit(find_model(model), settings, data, passes, seed, runtime).retriever
 
 
 def all_scores(model, data, *arguments, **keywords):
-    return fitted(model, data, *arguments, **keywords).scores(np.arange(data.interactions.shape[0])).cpu()
+    retriever, (users, items) = fitted(model, data, *arguments, **keywords), data.interactions.shape
+    query = replace(Profiles.of(data).query(np.arange(users)), is_trained=np.ones(users, bool))
+    return torch.tensor(retriever.score(query, *np.divmod(np.arange(users * items), items))).view(users, items)
 
 
-def trainer_and_batches(model, recipe="tuned", device=CPU, **changes):
+def mean_of(metric, model, retriever, data, truth):
+    ranker = Ranker(retriever, served_profiles(find_model(model), data))
+    return Holdout.of(truth).measure(ranker, Metric.parse(metric)).mean()
+
+
+def trainer_and_batches(model, recipe="tuned", device="cpu", **changes):
     data, settings = awkward_data(), resolve_settings(model, recipe=recipe, changes=small(model, **changes))
-    trainer = Trainer(MODELS[model], data, settings, 0, Team(), device)
+    trainer = Trainer(find_model(model), data, settings, Context(0, device), ProcessGroup())
     shards = dict(enumerate(shard_interactions(data.interactions)))
     (table,) = make_sampler(data.interactions, settings, 0).epochs(shards, [1])
     return trainer, list(trainer.batcher.batches(1, *(column.to_numpy() for column in table.columns)))
@@ -83,8 +105,8 @@ def trainer_and_batches(model, recipe="tuned", device=CPU, **changes):
 
 def outcome(run):
     """All of a run but its timings and its machine."""
-    varying = {"seconds_per_epoch": True, "hardware": True, "curve": {"__all__": {"seconds"}}}
-    return run.record.model_dump(exclude=varying), run.users.to_dict("list")
+    varying = {"seconds_per_epoch": True, "cpu_seconds": True, "hardware": True, "curve": {"__all__": {"seconds"}}}
+    return run.record.model_dump(exclude=varying), run.users.assign(ranks=run.users["ranks"].map(list)).to_dict("list")
 
 
 def assert_same_values_and_gradients(fast, plain, inputs):
@@ -111,4 +133,4 @@ def stopping_at(phase, epoch, runtime=ON_CPU):
         if (progress.phase, progress.epoch) == (phase, epoch):
             raise Interrupted
 
-    return replace(runtime, on_epoch=stop, checkpoint_seconds=0)
+    return replace(runtime, on_progress=stop, checkpoint_seconds=0)

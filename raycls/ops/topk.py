@@ -18,7 +18,7 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     runs = _best_positions(maxima, k).sort().values
     candidates = (runs[:, :, None] * run + torch.arange(run, device=scores.device)).flatten(1)
     values = scores.gather(1, candidates.clamp(max=columns - 1)).masked_fill_(candidates >= columns, -torch.inf)
-    best = _best_positions(values, k)
+    best = _best_positions(values, min(k, columns))
     return candidates.gather(1, best), values.gather(1, best)
 
 

@@ -19,7 +19,6 @@ from pydantic import BaseModel, Field, ValidationError
 from raycls.config import VERSION
 from raycls.data.dataset import binary_matrix
 from raycls.data.ids import IdMap, as_text
-from raycls.storage import Place
 from raycls.errors import RayclsError
 from raycls.models.arrays import from_arrays, to_arrays
 from raycls.models.registry import MODELS
@@ -27,7 +26,7 @@ from raycls.models.retrieval import Retriever
 from raycls.recommender.findings import Findings
 from raycls.recommender.profiles import Profiles
 from raycls.recommender.requests import Ledger
-from raycls.storage import Location, from_parquet, to_parquet
+from raycls.storage import Location, Place, from_parquet, to_parquet
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from raycls.data.files import Source
 from raycls.data.layout import DETECTED, Layout
-from raycls.storage import Place
 from raycls.errors import RayclsError
 from raycls.models.retrieval import Retriever
 from raycls.ops.blocks import map_here
@@ -21,6 +20,7 @@ from raycls.recommender.listing import Listing
 from raycls.recommender.ranking import Ranker
 from raycls.recommender.requests import Ledger, Request, distinct_ids
 from raycls.recommender.similar import similar_items, similar_users
+from raycls.storage import Place
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from raycls.data.dataset import binary_matrix
@@ -156,7 +155,9 @@ def distinct_ids(values: Any, name: str) -> pa.Array:
     """Read ids as those in a frame are read, so that 7 finds "7"."""
     listed = [values] if isinstance(values, str | int) else values
     # The usual request, which should not pay for the checks that other values need.
-    if isinstance(listed, list | tuple) and all(type(one) is int or (type(one) is str and one.isalnum()) for one in listed):
+    if isinstance(listed, list | tuple) and all(
+        type(one) is int or (type(one) is str and one.isalnum()) for one in listed
+    ):
         return as_text(list(dict.fromkeys(map(str, listed))))
     return as_text(given_ids(values, name)).unique()
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from raycls.data.dataset import TrainingData
 from raycls.errors import RayclsError
@@ -37,7 +37,7 @@ class Trainer:
         context = replace(context, columns=range(settings.dim)[self.columns] if is_divided else None)
         self.model = model_class(data, settings, context)
         self.batcher = Batcher(self.model, group)
-        self.generator = torch.Generator(context.device)
+        self.generator = Generator(context.device)
         self.weights = dict(self.model.named_parameters())
         tables = [self.weights[name] for name in TABLES]
         dense = [weight for name, weight in self.weights.items() if name not in TABLES]

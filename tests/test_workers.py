@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import timedelta
 from itertools import product
 
@@ -12,14 +12,11 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from raycls.data.dataset import TrainingData, row_counts
-from raycls.evaluation.metrics import evaluate
 from raycls.experiments.records import load_runs
 from raycls.models.registry import RECIPES
-from raycls.ops import topk as ranking
-from raycls.ops.process_group import Team
+from raycls.ops.process_group import ProcessGroup
 from raycls.storage import Location
-from tests.tiny import ON_CPU, TRAINED, Interrupted, all_scores, awkward_data, experiment, problem, stopping_at
+from tests.tiny import ON_CPU, TRAINED, Interrupted, all_scores, awkward_data, experiment, stopping_at
 
 SIZES = (3, 2)  # three divide neither the 16 columns nor the 16 shards evenly
 CASES = {f"{model} {recipe}": (model, recipe, {}) for model, recipe in product(TRAINED, RECIPES)} | {
@@ -30,21 +27,10 @@ CASES = {f"{model} {recipe}": (model, recipe, {}) for model, recipe in product(T
 RESUMED = ("clsrec", "sociallgn")  # one divides the columns, the other does not
 
 
-@dataclass
-class Witness:
-    """Scores that tie often, and a note of whom they were asked for."""
-
-    asked: list = field(default_factory=list)
-
-    def scores(self, users):
-        self.asked.extend(users.tolist())
-        return torch.tensor(np.outer(users + 1, np.arange(problem().split.train.shape[1])) % 7).float()
-
-
-def witnessed_evaluation(team):
-    """With the split's sides swapped, which gives enough users for three blocks."""
-    witness, split = Witness(), problem().split
-    return evaluate(witness, TrainingData(split.test, problem().friends), split.train, team), witness.asked
+def witnessed_map(group):
+    """A block map's results, and the blocks that this worker was asked for."""
+    asked = []
+    return list(group.map(lambda factor, block: asked.append(block) or factor * block, 10, range(7))), asked
 
 
 def trained_scores(case, runtime):
@@ -55,13 +41,12 @@ def trained_scores(case, runtime):
 def work(rank, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    ranking.BLOCK_SCORES = 1  # so that there are blocks to divide
     for size in (size for size in SIZES if rank < size):
         dist.init_process_group("gloo", f"file://{folder}/meeting-{size}", timedelta(seconds=120), size, rank)
-        runtime = replace(ON_CPU, team=Team.of_process_group())
-        users, asked = witnessed_evaluation(runtime.team)
+        runtime = replace(ON_CPU, group=ProcessGroup.current())
+        mapped, asked = witnessed_map(runtime.group)
         found = {case: trained_scores(case, runtime).numpy() for case in CASES}
-        np.savez(folder / f"{size}-{rank}.npz", users=users.to_numpy(), asked=asked, **found)
+        np.savez(folder / f"{size}-{rank}.npz", mapped=mapped, asked=asked, **found)
         if size == 2:
             experiment("clsrec").run_into(Location.of(folder / "whole"), runtime)
             for model in RESUMED:
@@ -90,9 +75,9 @@ def by_worker(folder, size, key):
 
 def assert_same_run(run, alone):
     assert run.record.epochs == alone.record.epochs
-    for look, expected in zip(run.record.curve, alone.record.curve, strict=True):
-        assert look.loss == pytest.approx(expected.loss, rel=1e-4)
-        assert look.validation == pytest.approx(expected.validation, abs=1e-3)
+    for point, expected in zip(run.record.curve, alone.record.curve, strict=True):
+        assert point.loss == pytest.approx(expected.loss, rel=1e-4)
+        assert point.validation == pytest.approx(expected.validation, abs=1e-3)
     pd.testing.assert_frame_equal(run.users.iloc[:, :4], alone.users.iloc[:, :4])
     assert run.record.metrics["all"] == pytest.approx(alone.record.metrics["all"], abs=1e-3)
 
@@ -106,12 +91,11 @@ def test_workers_train_the_same_model_as_one(folder, case):
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_each_user_is_ranked_by_one_worker_and_all_get_the_whole_table(folder, size):
+def test_each_block_is_done_by_one_worker_and_all_get_every_result(folder, size):
     asked = by_worker(folder, size, "asked")
-    assert all(len(users) for users in asked)
-    assert np.array_equal(np.concatenate(asked), np.flatnonzero(row_counts(problem().split.train)))
-    for users in by_worker(folder, size, "users"):
-        assert np.array_equal(users, witnessed_evaluation(Team())[0].to_numpy())
+    assert all(len(blocks) for blocks in asked)
+    assert np.concatenate(asked).tolist() == list(range(7))
+    assert all(mapped.tolist() == list(range(0, 70, 10)) for mapped in by_worker(folder, size, "mapped"))
 
 
 def test_two_workers_select_refit_and_store_one_run(folder):
@@ -123,6 +107,6 @@ def test_two_workers_select_refit_and_store_one_run(folder):
 @pytest.mark.parametrize("model", RESUMED)
 def test_one_worker_resumes_from_the_checkpoint_of_two(folder, model):
     trained = []
-    run = experiment(model).run_into(Location.of(folder / model), replace(ON_CPU, on_epoch=trained.append))
+    run = experiment(model).run_into(Location.of(folder / model), replace(ON_CPU, on_progress=trained.append))
     assert (trained[0].phase, trained[0].epoch) == ("train", 2)
     assert_same_run(run, experiment(model).run(ON_CPU))

@@ -1,0 +1,164 @@
+"""What the trainer owes a user's own model."""
+
+import importlib
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import raycls
+from raycls.config import Settings
+from raycls.errors import RayclsError
+from raycls.experiments import run as runs
+from raycls.models import registry
+from raycls.models.base import ClosedFormModel, Embeddings
+from raycls.models.baselines.bpr import BPR
+from raycls.models.baselines.lightgcn import LightGCN
+from raycls.models.scorers import DotProduct
+from raycls.ops import memory
+from tests import own_models
+from tests.tiny import ON_CPU, SMALL, all_scores, awkward_data, experiment, problem, trainer_and_batches
+
+DROPOUT, DENOISER, MIXER = (f"tests.own_models:{name}" for name in ("Dropout", "Denoiser", "Mixer"))
+
+
+def test_evaluation_is_in_eval_mode_and_training_goes_on_in_train_mode():
+    trainer, _ = trainer_and_batches(DROPOUT, average_decay=0)
+    assert torch.equal(trainer.snapshot()[0].users, trainer.model.user_table)
+    assert trainer.model.training
+
+
+class Spy(BPR):
+    seen = []
+
+    def propagate(self, items, batch_edges=None):
+        return Embeddings([self.user_table], self.item_table[items], side=[self.user_table])
+
+    def side_loss(self, views, rows):
+        self.side_rows = len(views[0][rows])
+        return 0.0
+
+    def loss(self, batch, generator):
+        terms = super().loss(batch, generator)
+        self.seen.append((batch, self.side_rows, torch.rand((), generator=generator).item(), torch.rand(()).item()))
+        return terms
+
+
+def test_a_loss_is_given_true_rows_and_fresh_seeded_numbers_in_each_step():
+    data = awkward_data()
+    for _ in range(2):
+        all_scores(f"{__name__}:Spy", data)
+    first, second = Spy.seen[:6], Spy.seen[6:]
+    assert [step[2:] for step in first] == [step[2:] for step in second]
+    assert len({number for step in first for number in step[2:]}) == 12
+    assert [(batch.epoch, batch.step) for batch, *_ in first] == [
+        (epoch, step) for epoch in (1, 2) for step in range(3)
+    ]
+    for batch, side_rows, *_ in first:
+        assert data.interactions[batch.users.numpy(), batch.positives.numpy()].all()
+        assert not data.interactions[batch.users.numpy(), batch.negatives.numpy()].any()
+        assert side_rows == len(batch.users.unique())
+
+
+def test_edge_weights_are_learnt_and_named_terms_are_logged_and_recorded(caplog):
+    trainer, steps = trainer_and_batches(DENOISER)
+    trainer.step(*steps[0])
+    assert trainer.model.trust.abs().max() > 1e-3
+    with caplog.at_level("INFO", "raycls"):
+        record = experiment(DENOISER).run(replace(ON_CPU, on_progress=raycls.training.runtime.log_progress)).record
+    assert set(record.losses) == set(record.curve[0].terms) == {"bpr", "spread"}
+    assert record.curve[0].loss == pytest.approx(sum(record.curve[0].terms.values()))
+    assert "spread loss" in caplog.text
+
+
+def test_neither_dividing_columns_nor_being_a_baseline_is_inherited():
+    assert (LightGCN.columns_independent, LightGCN.baseline) == (True, True)
+    assert (own_models.Mixer.columns_independent, own_models.Mixer.baseline) == (False, False)
+
+
+class Unnamed(BPR):
+    def loss(self, batch, generator):
+        return F.softplus(self.user_table).mean()
+
+
+class Random(ClosedFormModel):
+    settings: Settings
+
+    def fit(self):
+        return DotProduct(*(torch.rand(rows, 4) for rows in self.data.interactions.shape))
+
+
+def test_a_loss_without_names_is_refused():
+    with pytest.raises(RayclsError, match="dict of named scalars"):
+        all_scores(f"{__name__}:Unnamed", awkward_data())
+
+
+def test_a_closed_form_model_is_seeded():
+    first, again, other = (all_scores(f"{__name__}:Random", awkward_data(), seed=seed) for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_a_library_call_leaves_the_allocator_alone(monkeypatch):
+    monkeypatch.setattr(memory, "_calls", None)
+    monkeypatch.setattr(memory, "_LIBC", type("Untouchable", (), {"malloc_trim": None, "mallopt": None}))
+    assert raycls.train("bpr", "demo", settings=SMALL).record.epochs
+
+
+MODULE = """
+from edited_rate import RATE
+from raycls.models.baselines.bpr import BPR
+
+class Mine(BPR):
+    def head(self, views, users):
+        return views[0] * RATE * {}
+"""
+
+
+def test_an_edit_to_a_model_or_to_what_it_imports_makes_a_new_run(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def train(factor, rate):
+        (tmp_path / "edited.py").write_text(MODULE.format(factor))
+        (tmp_path / "edited_rate.py").write_text(f"RATE = {rate}")
+        importlib.invalidate_caches()
+        record = raycls.train("edited:Mine", "demo", settings=SMALL | {"epochs": 1}, out=tmp_path / "out").record
+        del sys.modules["edited"], sys.modules["edited_rate"]
+        return record
+
+    first, again, *edited = train(1, 1), train(1, 1), train(2, 1), train(1, 2)
+    assert first == again
+    assert len({record.name for record in (first, *edited)}) == len(list(tmp_path.glob("out/runs/*"))) == 3
+
+
+def test_a_class_from_a_notebook_is_told_from_its_edited_self(monkeypatch):
+    monkeypatch.setitem(sys.modules, "notebook", notebook := type(sys)("notebook"))
+
+    def name(factor):
+        exec(MODULE.format(factor).replace("from edited_rate import RATE", ""), vars(notebook))
+        return experiment("notebook:Mine").name
+
+    assert name(1) == name(1) != name(2)
+
+
+def test_a_new_setting_at_its_default_renames_no_run(monkeypatch):
+    class Grown(registry.settings_class("bpr")):
+        novelty: float = 0.5
+
+    before = experiment("bpr").name
+    monkeypatch.setattr(registry, "settings_class", lambda model: Grown)
+    assert experiment("bpr").name == before != experiment("bpr", novelty=1).name
+
+
+def test_a_ladder_climbs_to_the_best_value_on_validation_unless_the_user_sets_it(monkeypatch):
+    monkeypatch.setattr(BPR, "ladder", {"learning_rate": 100})
+    monkeypatch.setattr(BPR, "tuned", BPR.tuned | {"learning_rate": 1e-3})
+    record = runs.Experiment.of(problem(), "bpr", changes=SMALL).run(ON_CPU).record
+    scores = {rate: experiment("bpr", learning_rate=rate).select(ON_CPU).score for rate in (1e-3, 0.1, 10)}
+    assert record.chosen == {"learning_rate": max(scores, key=scores.get)} != {"learning_rate": 1e-3}
+    assert record.validation == max(scores.values())
+    pinned = experiment("bpr", learning_rate=1e-3)
+    assert (pinned.ladder, "learning_rate=0.001" in pinned.variant) == ({}, True)
