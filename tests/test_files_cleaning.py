@@ -8,27 +8,20 @@ import pytest
 
 from raycls.data.files import own_dataset
 from raycls.data.named import NAMED
-from raycls.data.sources import OwnFiles, load_dataset
+from raycls.data.sources import OwnFiles
 from raycls.data.splits import SPLITS, make_split
 from raycls.errors import RayclsError
+from tests.reading_helpers import load_texts, noted
 
 EVENTS = "user,item\n1,a\n2,b\n3,a\n4,c\n"
 
 
 @pytest.fixture
 def load(tmp_path):
-    def load(interactions, friends=None, test=None, **options):
-        for kind, text in {"interactions": interactions, "friends": friends, "test": test}.items():
-            if text is not None:
-                options[kind] = tmp_path / f"{kind}.csv"
-                options[kind].write_text(text, encoding="utf-8")
-        return load_dataset(OwnFiles(**options))
+    def load(interactions, friends=None, test=None, **given):
+        return load_texts(tmp_path, interactions, friends=friends, test=test, **given)
 
     return load
-
-
-def noted(dataset):
-    return {reason: lines.tolist() for reason, lines in dataset.lines.items() if len(lines)}
 
 
 def friendships(dataset):

@@ -1,17 +1,22 @@
 """Downloads, from a server on loopback."""
 
 import hashlib
+import os
 import threading
 import zipfile
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import numpy as np
 import pytest
 
 from raycls.data import named
 from raycls.data.named import RawFile, fetch
+from raycls.data.pickled import read_pickled_pairs
 from raycls.data.sources import OwnFiles, load_dataset
+from raycls.data.splits import make_split
 from raycls.errors import RayclsError
+from tests.conftest import real_data
 
 CONTENT = b"userID\tfriendID\r\n1\t2\r\n"
 
@@ -72,6 +77,13 @@ def test_a_failed_download_leaves_nothing_and_says_what_to_put_where(served, fol
     assert not list(folder.glob("*"))
 
 
+def test_a_download_that_breaks_off_is_tried_again(served, folder, file, monkeypatch):
+    (served / file.name).write_bytes(CONTENT)
+    lengths = [5, len(CONTENT)]
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "copyfile", lambda _, body, to: to.write(body.read(lengths.pop(0))))
+    assert (fetch(file).read_bytes(), lengths) == (CONTENT, [])
+
+
 def test_a_corrupt_local_file_is_refused_and_kept(served, folder, file):
     (served / file.name).write_bytes(CONTENT)
     fetch(file).write_bytes(b"my edits")
@@ -104,3 +116,30 @@ def test_the_raw_files_read_as_own_files_give_the_same_data(request, name, files
     assert (own.users.hash, own.items.hash, notes) == (expected.users.hash, expected.items.hash, expected.notes)
     assert own.events[expected.events.columns].astype(float).equals(expected.events.astype(float))
     assert own.links.tolist() == expected.links.tolist()
+
+
+def test_a_pickle_gives_its_pairs_in_order(tmp_path):
+    np.save(tmp_path / "lists.npy", {np.int64(2): {9, 1}, 0: [np.int32(5)], 1: []})
+    assert read_pickled_pairs(tmp_path / "lists.npy").tolist() == [[0, 5], [2, 1], [2, 9]]
+
+
+def test_a_pickle_cannot_run_code(tmp_path):
+    class Hostile:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    np.save(tmp_path / "lists.npy", {0: [Hostile()]})
+    with pytest.raises(RayclsError, match="mkdir"):
+        read_pickled_pairs(tmp_path / "lists.npy")
+    assert not (tmp_path / "made").exists()
+
+
+def test_popular_items_score_as_published_on_epinions():
+    split = make_split(real_data("epinions", named.fixed_split_files("epinions")))
+    ranked, gains = np.argsort(-split.train.sum(axis=0), kind="stable"), 1 / np.log2(np.arange(2, 22))
+    scores = []
+    for seen, held in zip(split.train.tolil().rows, split.test.tolil().rows, strict=True):
+        if held:
+            listed = [item for item in ranked[: 20 + len(seen)].tolist() if item not in seen][:20]
+            scores.append(gains @ [item in held for item in listed] / gains[: len(held)].sum())
+    assert np.mean(scores) == pytest.approx(0.0188, abs=5e-5)

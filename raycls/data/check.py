@@ -1,10 +1,15 @@
 """What is in a data set, what was merged or dropped, and whether its friends carry signal."""
 
+import unicodedata
+from itertools import compress
+
 import numpy as np
+import pyarrow.compute as pc
 from pydantic import BaseModel
 
 from raycls.data import notes
 from raycls.data.dataset import Dataset, row_counts
+from raycls.data.ids import IdMap
 from raycls.data.lift import SIGNAL_LIFT, Lift, friend_lift
 
 
@@ -130,4 +135,15 @@ def _warnings(dataset: Dataset, lift: Lift, has_items: np.ndarray) -> list[str]:
         )
     if len(dataset.links) and (matched := has_items[dataset.links].all(axis=1).mean()) < 0.5:
         warnings.append(f"only {matched:.1%} of links join two users with items. Check that the files' ids match.")
+    for kind, known in {"users": dataset.users, "items": dataset.items}.items():
+        if twins := _lookalikes(known):
+            warnings.append(f"{twins[0]!a} and {twins[1]!a} look alike, but count as two {kind}.")
     return warnings
+
+
+def _lookalikes(known: IdMap) -> list[str]:
+    """Return two ids that differ only in how Unicode spells their letters or spaces, if there are any."""
+    unusual = known.ids.filter(pc.invert(pc.string_is_ascii(known.ids))).to_pylist()
+    respelt = {text: plain for text in unusual if (plain := unicodedata.normalize("NFKC", text)) != text}
+    is_known = known.rows_of(list(respelt.values())) >= 0 if respelt else []
+    return next(([text[:60] for text in pair] for pair in compress(respelt.items(), is_known)), [])

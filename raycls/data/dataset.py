@@ -34,14 +34,16 @@ def row_counts(matrix: sparse.csr_array) -> np.ndarray:
 
 def _sort_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the stable order of some pairs of row numbers, and which pairs in that order repeat the one before."""
-    keys = first.astype(np.int64) * (int(second.max(initial=0)) + 1)
+    keys = np.multiply(first, int(second.max(initial=0)) + 1, dtype=np.int64)
     keys += second
     place_bits = len(keys).bit_length()
-    if int(keys.max(initial=0)).bit_length() + place_bits < 64:  # sorting numbers is ten times faster than `argsort`
+    if place_bits < 32 and int(keys.max(initial=0)).bit_length() + place_bits < 64:
+        # Each key carries its place, since sorting numbers is ten times faster than `argsort`.
+        order = np.arange(len(keys), dtype=np.int32)
         keys <<= place_bits
-        keys |= np.arange(len(keys))
+        keys |= order
         keys.sort()
-        order = keys & (2**place_bits - 1)
+        np.bitwise_and(keys, 2**place_bits - 1, out=order, casting="unsafe")
         keys >>= place_bits
     else:
         order = keys.argsort(kind="stable")

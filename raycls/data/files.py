@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 
 from raycls.data import notes
 from raycls.data.dataset import Dataset
-from raycls.data.ids import IdMap
+from raycls.data.ids import IdMap, factorize
 from raycls.data.layout import DETECTED, Layout
 from raycls.data.named import NAMED
 from raycls.data.readers import columns
-from raycls.data.readers.blocks import Block, Lines, Plan, plan_reading, read_part
+from raycls.data.readers.blocks import Block, Lines, Plan, plan_reading, read_part, source_name
 from raycls.data.readers.blocks import Source as Source
 from raycls.data.readers.table import Clues
 from raycls.data.readers.verdict import Verdict, merge_clues
@@ -66,7 +66,7 @@ def read_likes_and_dislikes(source: Source, layout: Layout = DETECTED) -> Intera
 
 def read_friends(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
     """Return `user` and `friend` as text, indexed by line, without distrust."""
-    return _friends(Reading.of(source, columns.FRIEND_ROLES, layout, "friends"))[0]
+    return _friends(source, layout)[0]
 
 
 def own_dataset(
@@ -89,8 +89,7 @@ def own_dataset(
     lines = {reason: found for file in files.values() for reason, found in file.lines.items()}
     links = None
     if friends is not None:
-        reading = Reading.of(friends, columns.FRIEND_ROLES, layout, "friends")
-        links, link_lines = _friends(reading)
+        links, link_lines = _friends(friends, layout)
         lines |= link_lines
     held_out = {kind: file.liked for kind, file in files.items() if file is not main}
     if test is not None:
@@ -101,9 +100,12 @@ def own_dataset(
         _require_matching_ids({role: (pairs[role], main.liked[role]) for role in ("user", "item")}, files[kind], main)
     events = main.liked if validation is None else pd.concat([main.liked, held_out["validation"]])
     split = "random" if test is None else "given"
+    for role in ("user", "item"):  # the ids' text takes more memory than all else
+        events[role] = pd.arrays.ArrowExtensionArray(factorize(events[role]))
+    pa.default_memory_pool().release_unused()
     dataset = Dataset.from_ids(own_name(name), events, links, lines=lines, default_split=split)
     if links is not None:
-        _require_friends_among_users(dataset, links, reading.plan.source, main.source)
+        _require_friends_among_users(dataset, links, source_name(friends, "friends"), main.source)
     return replace(
         dataset,
         test_pairs=held_out.get("test"),
@@ -138,7 +140,8 @@ def _judge(reading: Reading, scale: Clues | None = None, prefix: str = "") -> In
     return Interactions(reading.plan.source, liked, unliked if judged else unliked.assign(is_dislike=False), lines)
 
 
-def _friends(reading: Reading) -> tuple[pd.DataFrame, Lines]:
+def _friends(source: Source, layout: Layout) -> tuple[pd.DataFrame, Lines]:
+    reading = Reading.of(source, columns.FRIEND_ROLES, layout, "friends")
     rows, lines = reading.frame(), _noted([block.dropped for block in reading.blocks], "friend_")
     if "trust" not in rows:
         return rows, lines

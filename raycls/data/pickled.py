@@ -37,4 +37,5 @@ def read_pickled_pairs(path: Path) -> np.ndarray:
     owners = np.repeat(np.fromiter(lists, np.int64), list(map(len, lists.values())))
     members = np.fromiter(chain.from_iterable(lists.values()), np.int64)
     # Sorted, since a set's order is Python's own affair and the validation pairs must not depend on it.
-    return np.column_stack([owners, members])[np.lexsort((members, owners))]
+    span = members.max(initial=0) + 1
+    return np.column_stack(np.divmod(np.sort(owners * span + members), span))

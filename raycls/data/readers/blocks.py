@@ -57,7 +57,7 @@ def plan_reading(
     source: Source, roles: Sequence[Role], layout: Layout = DETECTED, kind: str = "interactions"
 ) -> tuple[list[Part | Table], Plan]:
     """Find a source's parts, and from a sample, its columns. A file's parts can be pickled; a frame is one `Table`."""
-    name = os.fspath(source) if is_path(source) else f"The {kind} frame"
+    name = source_name(source, kind)
     parts: list[Part | Table] = [*find_parts(source)] if is_path(source) else [frame_table(source, name)]
     plan = Plan(name, tuple(roles), layout, {})
     for skipped, part in enumerate(parts):
@@ -73,6 +73,10 @@ def plan_reading(
 
 def is_path(source: Source) -> bool:
     return isinstance(source, str | os.PathLike)
+
+
+def source_name(source: Source, kind: str) -> str:
+    return os.fspath(source) if is_path(source) else f"The {kind} frame"
 
 
 def read_part(part: Part | Table, plan: Plan) -> Iterator[Block]:
@@ -96,8 +100,8 @@ def read_part(part: Part | Table, plan: Plan) -> Iterator[Block]:
                 values[role.name] = numbers = as_numbers(cells[position], role.flag, clues)
                 cells[position].note(clues, f"{role.name} 1", numbers == 1)
                 cells[position].note(clues, f"{role.name} scale", (np.abs(numbers) > 0) & (numbers != 1))
-                cells[position].note(clues, f"{role.name} above 1", numbers > 1)
-        yield Block(pa.table(ids | values | {"line": cells.lines}), dropped, clues)
+                cells[position].note(clues, f"{role.name} odd", (np.abs(numbers) > 0) & (np.abs(numbers) != 1))
+        yield Block(pa.table(ids | values | {"line": pa.array(cells.lines, pa.uint32())}), dropped, clues)
 
 
 def _open(part: Part | Table, plan: Plan) -> Table:

@@ -162,7 +162,11 @@ def find_parts(place: Place) -> list[Part]:
 
 def _parts_under(folder: str, pattern: str, source: str) -> list[Part]:
     root = Location.of(folder)
-    _refuse_versioned_table(root, source)
+    table = root
+    while "=" in table.name or table.name == "data":  # the source may be one of a table's own folders
+        table = table.parent
+    for place in (root, table):
+        _refuse_versioned_table(place, source)
     selector = fs.FileSelector(root.path, allow_not_found=True, recursive="/" in pattern or "**" in pattern)
     files = [entry for entry in root.filesystem.get_file_info(selector) if entry.is_file and entry.size]
     names = sorted(entry.path.removeprefix(root.path + "/") for entry in files)

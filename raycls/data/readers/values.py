@@ -171,11 +171,11 @@ def as_numbers(column: Column, flag: str, clues: Clues) -> np.ndarray:
         with suppress(pa.ArrowInvalid):  # an empty cell
             numbers = values.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             column.note(clues, f"{flag} bare", [True])
+            column.note(clues, f"{flag} hundreds", numbers >= 100)
             return numbers
     column, codes = (column.holding(as_text(column)) if types.is_nested(values.type) else column).distinct()
     column, is_present = present(column)
-    column.note(clues, f"{flag} bare", is_present & ~matches(column.values, r".*\..*"))
-    column.note(clues, f"{flag} thousands", matches(column.values, r"[1-9][0-9]{0,2}\.[0-9]{2}0"))
+    _note_points(column, is_present, flag, clues)
     text = pc.utf8_lower(column.values)
     for pattern, plain in {_DECIMAL_COMMA: r"\1.\2", "^true$": "1", "^false$": "0", r"^\+": ""}.items():
         text = pc.replace_substring_regex(text, pattern, plain)
@@ -184,7 +184,18 @@ def as_numbers(column: Column, flag: str, clues: Clues) -> np.ndarray:
     return np.where(is_present, numbers, np.nan)[codes]
 
 
+def _note_points(column: Column, is_present: np.ndarray, flag: str, clues: Clues) -> None:
+    has_point, is_grouped = matches(column.values, r".*\..*"), matches(column.values, r"[1-9][0-9]{0,2}\.[0-9]{3}")
+    column.note(clues, f"{flag} bare", is_present & ~has_point)
+    column.note(clues, f"{flag} hundreds", matches(column.values, "[0-9]{3}(?:,.*)?"))
+    column.note(clues, f"{flag} grouped", is_grouped)
+    column.note(clues, f"{flag} padded", is_grouped & matches(column.values, ".*0"))
+    column.note(clues, f"{flag} decimal", has_point & ~is_grouped)
+
+
 def refuse_thousands(clues: Clues, flag: str) -> None:
-    """What writes 3 or 2,5 would not write one as 1.000."""
-    if f"{flag} bare" in clues and f"{flag} thousands" in clues:
-        raise RayclsError(f"{clues[f'{flag} thousands']} could be in thousands. Correct it, or pass {flag} none.")
+    """Refuse 1.000 beside 3, which no one program writes, and 2.463 beside 870 if no point is surely decimal."""
+    found = {kind.removeprefix(f"{flag} "): example for kind, example in clues.items() if kind.startswith(flag)}
+    is_among_counts = "hundreds" in found and "decimal" not in found
+    if "bare" in found and (example := found.get("padded") or (is_among_counts and found.get("grouped"))):
+        raise RayclsError(f"{example} could be in thousands. Correct it, or pass {flag} none.")

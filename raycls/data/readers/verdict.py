@@ -11,6 +11,7 @@ from raycls.data.readers.blocks import MONTH_FIRST, Lines, Plan
 from raycls.data.readers.table import Clues
 from raycls.data.readers.times import has_month_first
 from raycls.data.readers.values import refuse_thousands
+from raycls.errors import RayclsError
 
 
 def merge_clues(clues: Iterable[Clues]) -> Clues:
@@ -39,9 +40,11 @@ class Verdict:
         """Refuse what the clues show to be ambiguous. `scale` has those of all files that share a rating scale."""
         for role in plan.roles:
             refuse_thousands(clues, role.flag)
+        if "label odd" in clues and plan.layout.label_column:
+            raise RayclsError(f"{clues['label odd']} is no label. --label-column takes 1 for a like, 0 for a dislike.")
         scale = clues if scale is None else scale
         zero_is_dislike = "weight 1" in scale and "weight scale" not in scale
-        return cls(has_month_first(clues), zero_is_dislike, "label above 1" not in clues, plan.layout.min_rating)
+        return cls(has_month_first(clues), zero_is_dislike, "label odd" not in clues, plan.layout.min_rating)
 
     def apply(self, rows: pa.Table) -> Judged:
         """Divide a block of interactions into likes and the rest."""
