@@ -9,7 +9,7 @@ import torch
 from raycls.data.dataset import TrainingData, binary_matrix, friend_matrix
 from raycls.data.rewiring import rewire
 from raycls.errors import RayclsError
-from raycls.models.registry import MODELS, RECIPES, resolve_settings
+from raycls.models.registry import MODELS, RECIPES, resolve_settings, settings_class
 from tests.tiny import SOCIAL, TRAINED, all_scores, awkward_data, fitted, mean_of, problem, trainer_and_batches
 
 DATA = awkward_data()
@@ -32,11 +32,13 @@ def test_planted_communities_are_recovered(model):
 @pytest.mark.parametrize("model", TRAINED)
 def test_every_parameter_gets_a_gradient(model, recipe):
     trainer, batches = trainer_and_batches(model, recipe, l2=0)  # L2 would give the tables one regardless
+    moved = set()
     for batch in batches[:2]:  # a layer that starts at zero passes nothing back in the first step
         trainer.step(*batch)
-    for name, weight in trainer.model.named_parameters():
-        assert weight.grad.isfinite().all(), name
-        assert weight.grad.any(), name
+        gradients = {name: weight.grad for name, weight in trainer.weights.items() if weight.grad is not None}
+        assert all(gradient.isfinite().all() for gradient in gradients.values())
+        moved |= {name for name, gradient in gradients.items() if gradient.any()}
+    assert moved == set(trainer.weights)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -71,6 +73,8 @@ def test_friends_alone_can_carry_the_signal(model):
     )
     rates = {"learning_rate": 0.02, "dense_learning_rate": 0.02}
     no_memorising = {"loss": "softmax", "sampling": "edges", "hide_edges": True, "l2": 0.1}
+    if "hide_edges" not in settings_class(model).model_fields:
+        del no_memorising["hide_edges"]
 
     def recall(links):
         data = TrainingData(interactions, friend_matrix(links, 120))

@@ -57,8 +57,8 @@ def test_a_loss_is_given_true_rows_and_fresh_seeded_numbers_in_each_step():
         (epoch, step) for epoch in (1, 2) for step in range(3)
     ]
     for batch, side_rows, *_ in first:
-        assert data.interactions[batch.users.numpy(), batch.positives.numpy()].all()
-        assert not data.interactions[batch.users.numpy(), batch.negatives.numpy()].any()
+        assert data.interactions.toarray()[batch.users.numpy(), batch.positives.numpy()].all()
+        assert not data.interactions.toarray()[batch.users.numpy(), batch.negatives.numpy()].any()
         assert side_rows == len(batch.users.unique())
 
 

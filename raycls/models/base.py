@@ -20,7 +20,7 @@ from raycls.ops.graph import InteractionGraph
 from raycls.ops.isolation import isolated
 from raycls.ops.sparse import normalise
 
-__all__ = ["FAST_RECIPE", "Batch", "ClosedFormModel", "Embeddings", "GradientModel", "GraphModel"]
+__all__ = ["FAST_RECIPE", "SEARCH_SPACE", "Batch", "ClosedFormModel", "Embeddings", "GradientModel", "GraphModel"]
 
 
 class ClosedFormModel(Model):
@@ -107,6 +107,13 @@ FAST_RECIPE: dict[str, Any] = {
     "patience": 4,
 }
 """Few large steps: where each model's `tuned` recipe starts from."""
+SEARCH_SPACE: dict[str, Any] = {
+    "learning_rate": {"log": [0.02, 0.06]},
+    "l2": {"log": [0.002, 0.04]},
+    "rivals": [3, 10, 30, 100],
+    "user_balance": [0, 0.5],
+}
+"""Where each model's `space` starts from."""
 
 
 class GradientModel(Model, nn.Module):

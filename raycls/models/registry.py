@@ -14,10 +14,15 @@ from raycls.models.model import Model
 
 MODELS = {
     "popular": "raycls.models.baselines.popular:Popular",
+    "itemknn": "raycls.models.baselines.itemknn:ItemKNN",
+    "ease": "raycls.models.baselines.ease:EASE",
     "bpr": "raycls.models.baselines.bpr:BPR",
     "diffnet": "raycls.models.baselines.diffnet:DiffNet",
     "lightgcn": "raycls.models.baselines.lightgcn:LightGCN",
+    "simgcl": "raycls.models.baselines.simgcl:SimGCL",
     "sociallgn": "raycls.models.baselines.sociallgn:SocialLGN",
+    "mhcn": "raycls.models.baselines.mhcn:MHCN",
+    "sgil": "raycls.models.baselines.sgil:SGIL",
     "clsrec": "raycls.models.social.clsrec:CLSRec",
     "social-ridge": "raycls.models.social.social_ridge:SocialRidge",
     "clsrec-ridge": "raycls.models.social.clsrec_ridge:CLSRecRidge",

@@ -53,3 +53,13 @@ def info_nce(first: Tensor, second: Tensor, temperature: float, rows: slice = sl
     """What `rows` add to the mean contrastive loss on cosines: row i of `first` should pick out row i of `second`."""
     anchors, others = F.normalize(first[rows]) / temperature, F.normalize(second)
     return (log_sum_exp_dots(anchors, others) - (anchors * others[rows]).sum(1)).sum() / len(first)
+
+
+def draw_distinct(rows: Tensor, total: int, count: int, generator: torch.Generator) -> Tensor:
+    """Draw `count` different numbers below `total`, each as likely as it is frequent in `rows`.
+
+    If `rows` has fewer, others make up the count. Unlike `unique`, this never waits for the device.
+    """
+    frequencies = torch.full((total,), 1e-9, device=rows.device).index_add_(0, rows, torch.ones_like(rows).float())
+    waits = -torch.rand(total, generator=generator, device=rows.device).log() / frequencies
+    return waits.topk(min(count, total), largest=False).indices

@@ -1,0 +1,62 @@
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy import sparse
+from torch import Tensor
+
+from raycls.config import Settings
+from raycls.models.base import ClosedFormModel
+from raycls.models.retrieval import TIE_BREAK, entries_of
+from raycls.models.scorers import Scorer
+from raycls.ops.neighbours import pruned_product
+
+
+class ItemKNNSettings(Settings):
+    neighbours: int = Field(200, ge=1, le=2000)
+    """How many of an item's most similar items it votes for."""
+    shrinkage: float = Field(30.0, ge=0)
+    """h: holds down the similarity of items with few users."""
+
+
+@dataclass(frozen=True)
+class ItemVotes(Scorer):
+    interactions: sparse.csr_array
+    similarities: sparse.csr_array
+    item_shares: np.ndarray
+
+    def scores(self, users: np.ndarray) -> Tensor:
+        return self.newcomer_scores(self.interactions[users], None)
+
+    def newcomer_scores(self, items: sparse.csr_array, friends: sparse.csr_array | None) -> Tensor:
+        """Among the items without a vote, the popular ones come first."""
+        return torch.from_numpy((items @ self.similarities).toarray() + TIE_BREAK * self.item_shares)
+
+
+class ItemKNN(ClosedFormModel):
+    """Item-based neighbours (Deshpande and Karypis, 2004). With d_i the number of users of item i,
+
+        W_ij = (RᵀR)_ij / (√(d_i d_j) + h) for i ≠ j,    scores = R W,
+
+    where each row of W keeps its largest entries. It departs from the paper in the shrinkage h, and in leaving the rows
+    of W unnormalised.
+    """
+
+    settings: ItemKNNSettings
+    baseline = True
+    ladder = {"shrinkage": 3}
+    space = {"neighbours": [50, 100, 200, 500, 1000], "shrinkage": {"log": [3, 1000]}}
+
+    def fit(self) -> ItemVotes:
+        interactions = self.data.interactions
+        degrees = interactions.sum(axis=0)
+
+        def cosines(together: sparse.csr_array, rows: slice) -> sparse.csr_array:
+            items, others = entries_of(together)
+            together.data /= np.sqrt(degrees[rows][items] * degrees[others]) + self.settings.shrinkage
+            together.data[items + rows.start == others] = 0
+            return together
+
+        similarities = pruned_product(interactions.T.tocsr(), interactions, cosines, self.settings.neighbours)
+        return ItemVotes(interactions, similarities, degrees / np.float32(interactions.shape[0]))

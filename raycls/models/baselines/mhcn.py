@@ -1,0 +1,98 @@
+import torch
+from pydantic import Field
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from raycls.data.dataset import TrainingData
+from raycls.models.base import FAST_RECIPE, SEARCH_SPACE, Batch, Embeddings, GradientModel, GradientSettings
+from raycls.ops.neighbours import pruned_product
+from raycls.ops.sparse import Operator, normalise
+
+
+class MHCNSettings(GradientSettings):
+    layers: int = Field(2, ge=1, le=16)
+    """Propagation depth."""
+    self_supervision: float = Field(0.01, ge=0)
+    """β: the weight of the self-supervised loss, which is a sum over users, against `batch_size` ranked pairs."""
+    neighbours: int = Field(50, ge=1, le=1000)
+    """The most users that the purchase channel links a user to."""
+
+
+def channels(data: TrainingData, neighbours: int) -> list[sparse.csr_array]:
+    """Return the social, joint and purchase channels: friends in common, friends' items in common, and the rest."""
+    friends, items, holders = data.friends, data.interactions, data.interactions.T.tocsr()
+
+    def among_friends(block: sparse.csr_array, rows: slice) -> sparse.csr_array:
+        return block * friends[rows]
+
+    def among_strangers(block: sparse.csr_array, rows: slice) -> sparse.csr_array:
+        block.data[block.data <= 1] = 0
+        return block - among_friends(block, rows)
+
+    social, joint = (pruned_product(*factors, among_friends) for factors in ((friends, friends), (items, holders)))
+    return [
+        normalise(one, 1, 0) for one in (social, joint, pruned_product(items, holders, among_strangers, neighbours))
+    ]
+
+
+class MHCN(GradientModel):
+    """MHCN (Yu et al., 2021). Gates U ⊙ σ(U W + b) start three channels X_c and a plain stream Z. In each layer,
+
+        X_c' = H_c X_c,    V' = R̂ᵀ (mix(X) + Z / 2),    Z' = R̂ V,
+
+    where mix weighs a user's channels by softmax(a · X_c W). A stream's total is its start plus each layer at unit
+    length, and users are mix(totals) + total Z / 2. With G a further gate of the users, F = H_c G, g the mean of F, and
+    primes for shuffled copies, each channel adds -β Σ [ln σ(G·F - G′·F) + ln σ(G′·F - F′·G) + ln σ(F·g - F″·g)].
+
+    Departures from the paper: friendships are mutual, so its directed motifs collapse into three; the purchase channel
+    keeps each user's strongest links; and `tuned` has the shared recipe's loss and large steps.
+    """
+
+    settings: MHCNSettings
+    social = True
+    baseline = True
+    tuned = FAST_RECIPE
+    ladder = {"l2": 2.5}
+    space = SEARCH_SPACE | {"self_supervision": {"log": [0.001, 0.03]}, "layers": [2, 3]}
+
+    def build(self) -> None:
+        dim, device = self.settings.dim, self.context.device
+        self.graph = Operator.of(normalise(self.data.interactions), device)
+        self.channels = [Operator.of(matrix, device) for matrix in channels(self.data, self.settings.neighbours)]
+        self.gates, self.side_gates = (nn.ModuleList(nn.Linear(dim, dim) for _ in range(count)) for count in (4, 3))
+        self.attention_map, self.attention = nn.Linear(dim, dim, bias=False), nn.Linear(dim, 1, bias=False)
+
+    def mix(self, streams: list[Tensor]) -> Tensor:
+        """Return the users of three channels and a plain stream."""
+        *by_channel, plain = streams
+        stacked = torch.stack(by_channel)
+        weights = F.linear(stacked, self.attention.weight @ self.attention_map.weight).softmax(0)
+        return (stacked * weights).sum(0) + plain / 2
+
+    def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
+        layer = totals = [*(self.user_table * gate(self.user_table).sigmoid() for gate in self.gates), self.item_table]
+        for _ in range(self.settings.layers):
+            by_channel = [channel @ rows for channel, rows in zip(self.channels, layer, strict=False)]
+            layer = [*by_channel, self.graph @ layer[-1], self.graph.T @ self.mix(layer[:-1])]
+            totals = [total + F.normalize(rows) for total, rows in zip(totals, layer, strict=True)]
+        return Embeddings([self.mix(totals[:-1])], totals[-1].index_select(0, items))
+
+    def loss(self, batch: Batch, generator: torch.Generator) -> dict[str, Tensor]:
+        def shuffled(rows: Tensor, *axes: int) -> Tensor:
+            for axis in axes:
+                order = torch.rand(rows.shape[axis], generator=generator, device=rows.device).argsort()
+                rows = rows.index_select(axis, order)
+            return rows
+
+        embeddings, margins = self.propagate(batch.items), []
+        for channel, gate in zip(self.channels, self.side_gates, strict=True):
+            users = embeddings.users[0] * gate(embeddings.users[0]).sigmoid()
+            edges = channel @ users
+            true, false_user = (users * edges).sum(1), (shuffled(users, 0) * edges).sum(1)
+            false_edge = (shuffled(edges, 0, 1) * users).sum(1)
+            margins += [true - false_user, false_user - false_edge, (edges - shuffled(edges, 0, 1)) @ edges.mean(0)]
+        weight = self.settings.self_supervision / self.settings.batch_size
+        return self.shared_loss(embeddings, batch) | {
+            "self-supervision": weight * F.softplus(-torch.cat(margins)).sum()
+        }

@@ -1,0 +1,105 @@
+import torch
+from pydantic import Field
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from raycls.models.base import FAST_RECIPE, Batch, Embeddings, GradientModel, GradientSettings
+from raycls.ops.graph import power_mean
+from raycls.ops.losses import log_sum_exp_dots
+from raycls.ops.sparse import Operator, normalise
+
+HIDDEN = 16
+MASK_TEMPERATURE = 0.2
+
+
+class SGILSettings(GradientSettings):
+    layers: int = Field(3, ge=1, le=16)
+    """Propagation depth."""
+    environments: int = Field(4, ge=2, le=16)
+    """K."""
+    temperature: float = Field(0.2, gt=0)
+    """τ of the softmax over cosines."""
+    variance_weight: float = Field(0.05, ge=0)
+    """β: the weight of the variance between environments, summed over `batch_size` pairs."""
+    adversary_every: int = Field(5, ge=1)
+    """The environments learn in every so many steps of an epoch."""
+
+
+class SGIL(GradientModel):
+    """SGIL (Yang et al., 2025). Each of K environments reweights every edge of Â = sym([[S, R], [Rᵀ, 0]]) by
+
+        0.5 + σ((MLP_k([e_a, e_b]) + logistic noise) / 0.2),
+
+    and is encoded as the mean of layers 0 to L. A pair's loss in an environment is a softmax over the batch's items,
+    on cosines at temperature τ. The embeddings minimise the mean plus β times the variance between environments, and
+    the MLPs raise that variance. Scores are dot products of the mean encoding.
+
+    Departures from the paper: the MLPs have 16 hidden units, and learn from the variance alone, within the embeddings'
+    step; the softmax is over `shared_negatives` of the batch's items; scoring has no noise; and `tuned` has the shared
+    recipe's large steps. It has no use for `loss`, `rivals` or `user_balance`.
+    """
+
+    settings: SGILSettings
+    social = True
+    baseline = True
+    tuned = FAST_RECIPE | {"l2": 1e-4, "shared_negatives": 1024, "learning_rate": 0.02}
+    ladder = {"temperature": 1.3}
+    space = {
+        "learning_rate": {"log": [0.005, 0.05]},
+        "l2": {"log": [1e-5, 0.003]},
+        "temperature": {"log": [0.12, 0.35]},
+        "variance_weight": {"log": [0.003, 0.15]},
+    }
+
+    def build(self) -> None:
+        data, dim, device = self.data, self.settings.dim, self.context.device
+        whole = sparse.block_array([[data.friends, data.interactions], [data.interactions.T, None]], format="csr")
+        self.graph = Operator.of(normalise(whole), device)
+        self.ends = [torch.tensor(nodes, device=device) for nodes in whole.tocoo().coords]
+        self.first_layers = nn.ModuleList(nn.Linear(dim, 2 * HIDDEN) for _ in range(self.settings.environments))
+        self.last_layers = nn.ModuleList(nn.Linear(HIDDEN, 1) for _ in range(self.settings.environments))
+
+    def masks(self, generator: torch.Generator | None = None) -> list[Tensor]:
+        """Return each environment's factor for each edge. The MLP's first layer is taken by node, and not by edge."""
+        nodes, masks = torch.cat([self.user_table, self.item_table]).detach(), []
+        for first, last in zip(self.first_layers, self.last_layers, strict=True):
+            start, end = (
+                half.index_select(0, at) for half, at in zip(first(nodes).chunk(2, 1), self.ends, strict=True)
+            )
+            logits = last((start + end).relu())[:, 0]
+            if generator is not None:
+                logits = logits + torch.rand(len(logits), generator=generator, device=logits.device).logit(1e-4)
+            masks.append(0.5 + (logits / MASK_TEMPERATURE).sigmoid())
+        return masks
+
+    def encode(self, mask: Tensor) -> tuple[Tensor, ...]:
+        """Return an environment's users and items."""
+        graph, nodes = self.graph.reweighted(self.graph.weights * mask), torch.cat([self.user_table, self.item_table])
+        return power_mean(graph, nodes, self.settings.layers).split(self.data.interactions.shape)
+
+    def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
+        users, all_items = (torch.stack(side).mean(0) for side in zip(*map(self.encode, self.masks()), strict=True))
+        return Embeddings([users], all_items.index_select(0, items))
+
+    def pair_losses(self, mask: Tensor, batch: Batch, negatives: Tensor) -> Tensor:
+        users, items = map(F.normalize, self.encode(mask))
+        users = users.index_select(0, batch.distinct_users) / self.settings.temperature
+        against = log_sum_exp_dots(users, items.index_select(0, negatives)).index_select(0, batch.owners)
+        return F.softplus(
+            against - (users.index_select(0, batch.owners) * items.index_select(0, batch.positives)).sum(1)
+        )
+
+    def loss(self, batch: Batch, generator: torch.Generator) -> dict[str, Tensor]:
+        settings, is_adversarial = self.settings, batch.step % self.settings.adversary_every == 0
+        with torch.set_grad_enabled(is_adversarial):
+            masks = self.masks(generator)
+        held = [mask.detach().requires_grad_(is_adversarial) for mask in masks]
+        rows = torch.randint(len(batch.users), (settings.shared_negatives,), generator=generator, device=held[0].device)
+        losses = torch.stack([self.pair_losses(mask, batch, batch.positives[rows]) for mask in held])
+        variance = losses.var(0, correction=0).mean() * settings.batch_size
+        terms = {"softmax": losses.mean(), "variance": settings.variance_weight * variance}
+        if is_adversarial:  # a term worth 0, which hands the MLPs the variance's gradient with its sign turned
+            ascent = (torch.stack(masks) * torch.stack(torch.autograd.grad(variance, held, retain_graph=True))).sum()
+            terms["variance"] = terms["variance"] + ascent.detach() - ascent
+        return terms
