@@ -31,21 +31,33 @@ from raycls.training.runtime import Runtime, log_progress
 logger = logging.getLogger(__name__)
 
 
-def check(interactions: Source, friends: Source | None = None, **layout: Any) -> Check:
+def check(
+    interactions: Source,
+    friends: Source | None = None,
+    *,
+    test: Source | None = None,
+    validation: Source | None = None,
+    **layout: Any,
+) -> Check:
     """Describe the data, and say whether friends carry signal. `.text()` of the result is its report.
 
     Args:
         interactions: A frame or a path, with a user and an item in each row.
         friends: The same, with two users in each row.
+        test: Your own test interactions.
+        validation: Your own validation interactions.
         **layout: Column options, such as `user_column="who"`.
     """
-    return check_dataset(own_dataset("data", interactions, friends, None, Layout.parse(layout, "option")), COLD_LIMIT)
+    dataset = own_dataset("data", interactions, friends, test, Layout.parse(layout, "option"), validation)
+    return check_dataset(dataset, COLD_LIMIT)
 
 
 def fit(
     interactions: Source,
     friends: Source | None = None,
     *,
+    test: Source | None = None,
+    validation: Source | None = None,
     model: str | type[Model] | None = None,
     settings: Mapping[str, Any] | None = None,
     split: str | None = None,
@@ -61,6 +73,8 @@ def fit(
     Args:
         interactions: A frame or a path, with a user and an item in each row.
         friends: The same, with two users in each row.
+        test: Your own test interactions. They are never trained on, and count as seen.
+        validation: Your own validation interactions. They choose the model, and then join its data.
         model: The only model to try: a name, or a class of your own.
         settings: Changes to that model's settings.
         split: How pairs are held out, such as `random` or `temporal`.
@@ -73,7 +87,7 @@ def fit(
     """
     options, min_rating = fit_options(model, settings, split, seed, quick, time_limit, try_, like)
     reading = Layout.parse({"min_rating": min_rating} | layout, "option")
-    dataset = own_dataset("data", interactions, friends, None, reading)
+    dataset = own_dataset("data", interactions, friends, test, reading, validation)
     return fit_dataset(dataset, options, Runtime())
 
 
@@ -105,6 +119,7 @@ def train(
     friends: Source | None = None,
     *,
     test: Source | None = None,
+    validation: Source | None = None,
     recipe: str = "tuned",
     settings: Mapping[str, Any] | None = None,
     split: str | None = None,
@@ -120,6 +135,7 @@ def train(
         data: The name of a data set, or your own interactions as a frame or a path.
         friends: Your own friendships.
         test: Your own test interactions.
+        validation: Your own validation interactions.
         recipe: `tuned` or `paper`.
         settings: Changes to the recipe.
         split: By default, the data's own.
@@ -129,15 +145,21 @@ def train(
         **layout: Column options for your own data.
     """
     resolve_settings(model_name(model), recipe, settings)  # before any data is read or downloaded
-    problem = Problem.of(dataset_of(data, friends, test, layout), split, seed=seed)
+    problem = Problem.of(dataset_of(data, friends, test, layout, validation), split, seed=seed)
     return run_experiment(Experiment.of(problem, model_name(model), recipe, settings), workers, out)
 
 
-def dataset_of(data: Source, friends: Source | None, test: Source | None, layout: Mapping[str, Any]) -> Dataset:
+def dataset_of(
+    data: Source,
+    friends: Source | None,
+    test: Source | None,
+    layout: Mapping[str, Any],
+    validation: Source | None = None,
+) -> Dataset:
     """Return a named data set, or the user's own."""
     if not (isinstance(data, str) and data in NAMED):
-        return own_dataset("data", data, friends, test, Layout.parse(layout, "option"))
-    if friends is not None or test is not None or layout:
+        return own_dataset("data", data, friends, test, Layout.parse(layout, "option"), validation)
+    if friends is not None or validation is not None or test is not None or layout:
         raise RayclsError(f"{data} is a named data set, so it takes no files or column options.")
     return load_named(data)
 

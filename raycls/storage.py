@@ -1,11 +1,12 @@
 """Files at a local path or a URI, written so that a reader never sees half of one."""
 
+import errno
 import fcntl
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -14,7 +15,7 @@ from typing import BinaryIO, Self
 import pyarrow as pa
 from pyarrow import fs
 
-from raycls.errors import RayclsError
+from raycls.errors import RayclsError, StoreError
 
 Place = str | os.PathLike[str]
 _STAGED = ".partial-"
@@ -73,17 +74,23 @@ class Location:
         return self.filesystem.open_input_file(self.path)
 
     def read(self) -> bytes:
-        with self.open() as file:
-            return file.read()
+        """Return the content. Only a missing file raises `FileNotFoundError`, and any other fault a `StoreError`."""
+        try:
+            with self.open() as file:
+                return file.read()
+        except (FileNotFoundError, NotADirectoryError):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self)) from None
+        except OSError as error:
+            raise StoreError(f"Cannot read {self}: {error}") from None
 
-    def write(self, content: bytes) -> None:
+    def write(self, content: bytes, like: "Location | None" = None) -> None:
         """Replace this file, or leave it as it was."""
-        with self.writing() as file:
+        with self.writing(like) as file:
             file.write(content)
 
     @contextmanager
-    def writing(self) -> Iterator[BinaryIO]:
-        """Give a stream that replaces this file if the block ends well. The file keeps its permissions."""
+    def writing(self, like: "Location | None" = None) -> Iterator[BinaryIO]:
+        """Give a stream that replaces this file if the block ends well. It keeps its permissions, or takes `like`'s."""
         self.filesystem.create_dir(self.parent.path)
         if not self.is_local:  # an object store shows an upload once it is closed, even one that broke off
             with TemporaryFile() as whole:
@@ -92,10 +99,10 @@ class Location:
                 with self.filesystem.open_output_stream(self.path, compression=None) as upload:
                     shutil.copyfileobj(whole, upload)
             return
-        with self._staging() as staged:
+        with self._staging(Path.touch) as staged:
             with staged.open("wb") as file:
                 with suppress(FileNotFoundError):
-                    shutil.copymode(self.path, staged)
+                    shutil.copymode((like or self).path, staged)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
@@ -104,11 +111,16 @@ class Location:
     def write_folder(self, files: Mapping[str, bytes]) -> None:
         """Create this folder whole. Object stores cannot rename, so there the last file marks it complete."""
         self.filesystem.create_dir(self.parent.path)
-        with self._staging() if self.is_local else nullcontext() as staged:
+        with self._staging(Path.mkdir) if self.is_local else nullcontext() as staged:
             for name, content in files.items():
                 ((Location.of(staged) if staged else self) / name).write(content)
             if staged:
                 staged.rename(self.path)
+
+    def locked(self) -> AbstractContextManager[bool]:
+        """Create this folder, and keep out others who lock it. The value says whether its store has such locks."""
+        self.filesystem.create_dir(self.path)
+        return _lock(Path(self.path)) if self.is_local else nullcontext(False)
 
     def check_writable(self) -> None:
         """Find out now, rather than after the training."""
@@ -124,25 +136,41 @@ class Location:
             (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
 
     @contextmanager
-    def _staging(self) -> Iterator[Path]:
-        """Give a hidden name beside this one. First clear what killed writers left, unless another is at work."""
-        staged, folder = self.parent / f"{_STAGED}{uuid.uuid4().hex}", os.open(self.parent.path or "/", os.O_RDONLY)
-        try:
-            # Each writer holds a shared lock on the folder, which ends with its process. Not every disk has locks.
-            with suppress(OSError):
-                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                for left in Path(self.parent.path).glob(_STAGED + "[0-9a-f]" * 32):
+    def _staging(self, create: Callable[[Path], None]) -> Iterator[Path]:
+        """Give a new hidden file or folder beside this one. It is locked, so one that is not was left by a kill."""
+        folder = Path(self.parent.path or "/")
+        for left in folder.glob(_STAGED + "[0-9a-f]" * 32):
+            with suppress(OSError), _lock(left, waits=False) as is_abandoned:
+                if is_abandoned:
                     (self.parent / left.name).delete()
-            with suppress(OSError):
-                fcntl.flock(folder, fcntl.LOCK_SH)
-            yield Path(staged.path)
+        staged = folder / f"{_STAGED}{uuid.uuid4().hex}"
+        try:
+            while True:  # another writer may clear it in the moment before it is locked
+                create(staged)
+                with _lock(staged):
+                    if staged.exists():
+                        yield staged
+                        return
+                staged = folder / f"{_STAGED}{uuid.uuid4().hex}"
         except OSError as error:  # a full disk names no file, and other faults would name the staged one
             if error.errno and (error.filename is None or _STAGED in str(error.filename)):
                 raise OSError(error.errno, error.strerror, self.path) from None
             raise
         finally:
-            staged.delete()
-            os.close(folder)
+            (self.parent / staged.name).delete()
+
+
+@contextmanager
+def _lock(path: Path, waits: bool = True) -> Iterator[bool]:
+    """Hold a lock that ends with the process and needs no lock file. The value says whether it was got."""
+    with ExitStack() as stack:
+        is_held = False
+        with suppress(OSError):  # it is gone, another has the lock, or the disk has no locks
+            descriptor = os.open(path, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
+            is_held = True
+        yield is_held
 
 
 def results_folder(place: str | None) -> Location:

@@ -45,7 +45,7 @@ def test_dislikes_change_the_hash_only_if_they_can_change_a_list(load):
 
 def test_a_pair_that_was_also_liked_is_a_like(load):
     dataset = load("user,item,label\n1,a,0\n1,a,1\n")
-    assert (id_pairs(dataset), dataset.disliked.nnz) == ({("1", "a")}, 0)
+    assert (id_pairs(dataset), dataset.disliked) == ({("1", "a")}, None)
 
 
 @pytest.mark.parametrize("options", [{"rating_column": "none"}, {"min_rating": -10}])
@@ -68,7 +68,7 @@ def test_a_zero_on_a_wider_scale_is_an_interaction_in_every_file(load):
 
 def test_a_test_files_dislikes_are_no_hits_and_unknown_to_an_evaluated_run(load):
     dataset = load("user,item,label\n1,a,1\n2,b,1\n", test="user,item,label\n1,b,0\n2,a,1\n")
-    assert (dataset.test_pairs.to_numpy().tolist(), dataset.disliked.nnz) == ([["2", "a"]], 0)
+    assert (dataset.test_pairs.to_numpy().tolist(), dataset.disliked) == ([["2", "a"]], None)
     assert (seen(dataset), noted(dataset)) == ({("1", "b"), ("2", "a")}, {"test_dislikes": [2]})
 
 

@@ -252,7 +252,7 @@ def test_excluded_items_reach_nobody(text):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("a1\na0,sold out\n", "line 2"), ("ａ0\n", "the model has 'a0'"), ("user,item\nu1,a0\n", "applies to everyone")],
+    [("a1\na0,sold out\n", "line 2"), ("ａ0\n", "the model has 'a0'"), ("user\nu1\nuser,a0\n", "line 3")],
 )
 def test_an_exclusion_file_that_could_be_misread_is_refused(ridge, text, message):
     ridge.save("model")

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +11,7 @@ import pytest
 
 import raycls
 from raycls import RayclsError
+from raycls.errors import StoreError
 from raycls.storage import Location
 from tests.test_serving import LINKS, PAIRS, _in_scratch_folder, fit_files, frame, ridge, run  # noqa: F401
 
@@ -88,11 +91,11 @@ def test_the_old_model_is_whole_at_every_step_of_a_save(ridge, monkeypatch):  # 
     raycls.fit(PAIRS[:50], model="popular").save("model")
     before, write, seen = contents(), Location.write, []
 
-    def interrupted_at_the_last_step(file, content):
+    def interrupted_at_the_last_step(file, content, like=None):
         seen.append(raycls.load("model").findings.chosen.model)
         if file.name == "model.json":
             raise KeyboardInterrupt
-        write(file, content)
+        write(file, content, like)
 
     monkeypatch.setattr(Location, "write", interrupted_at_the_last_step)
     with pytest.raises(KeyboardInterrupt):
@@ -142,3 +145,55 @@ def test_an_own_scorer_is_imported_only_on_the_users_word(tmp_path, monkeypatch)
     fit_files(PAIRS, None, "own_scorer:Unpopular")
     assert run("recommend", "model").stdout == lists
     assert lists.splitlines()[1].split(",")[3].startswith("-")
+
+
+@pytest.fixture(scope="module")
+def rivals():
+    return [raycls.fit(PAIRS[:rows], model="popular") for rows in (50, 90)]
+
+
+def loaded_users():
+    return len(raycls.load("model").ledger.users)
+
+
+def test_a_load_during_replacements_gets_the_old_model_or_the_new(rivals):
+    rivals[0].save("model")
+    with ThreadPoolExecutor() as pool:
+        loads = pool.submit(lambda: [loaded_users() for _ in range(200)])
+        while not loads.done():
+            for model in rivals:
+                model.save("model")
+    assert set(loads.result()) == {len(model.ledger.users) for model in rivals}
+
+
+@pytest.mark.parametrize("has_locks", [True, False])
+def test_two_saves_at_once_leave_one_whole_model(rivals, monkeypatch, has_locks):
+    if not has_locks:  # as on an object store, where the loser's files may stay
+        monkeypatch.setattr("raycls.storage._lock", lambda *_, **__: nullcontext(False))
+    with ThreadPoolExecutor() as pool:
+        for _ in range(50):
+            list(pool.map(lambda model: model.save("model"), rivals))
+            assert loaded_users() in [len(model.ledger.users) for model in rivals]
+            assert len(contents()) == 5 or not has_locks
+
+
+def test_a_private_model_stays_private_and_loses_what_a_killed_save_left(rivals):
+    rivals[0].save("model")
+    Path("model/model.json").chmod(0o600)
+    Path(f"model/scorer-{'0' * 16}.safetensors").touch()
+    rivals[1].save("model")
+    assert [file.stat().st_mode & 0o777 for file in Path("model").iterdir()] == [0o600] * 5
+
+
+def test_a_missing_file_is_damage_but_a_silent_store_is_not(rivals, monkeypatch):
+    def time_out(file):
+        raise OSError("timed out")
+
+    rivals[0].save("model")
+    next(Path("model").glob("users-*")).unlink()
+    with pytest.raises(RayclsError, match=r"damaged.*users-"):
+        raycls.load("model")
+    monkeypatch.setattr(Location, "open", time_out)
+    for action in (raycls.load, rivals[0].save):
+        with pytest.raises(StoreError, match=r"Cannot read .*model\.json: timed out$"):
+            action("model")

@@ -24,6 +24,8 @@ class Commands(click.Group):
             raise
         except (RayclsError, OSError) as error:
             raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException("The work needs more memory than this process may use.") from None
 
 
 @click.group(cls=Commands)

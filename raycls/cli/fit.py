@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from raycls.cli.options import data_options
+from raycls.cli.options import data_options, single_option
 
 if TYPE_CHECKING:
     from raycls.data.sources import OwnFiles
@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("model", required=False)
 @data_options
-@click.option("--out", metavar="MODEL_DIR", required=True, help="A new or empty folder, or a model to replace.")
+@single_option("--out", metavar="MODEL_DIR", required=True, help="A new or empty folder, or a model to replace.")
 @click.option("--quick", is_flag=True, help="One quick fit, which measures nothing.")
 @click.option("--time-limit", type=float, metavar="SECONDS", help="Give the best model that can be found in this time.")
 @click.option("--try", "try_", metavar="MODEL", multiple=True, help="A further candidate; may be repeated.")
-@click.option("--like", metavar="MODEL_DIR", help="One fit with that model's choices, as for a nightly refresh.")
+@single_option("--like", metavar="MODEL_DIR", help="One fit with that model's choices, as for a nightly refresh.")
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change a setting of MODEL.")
 @click.option("--split", metavar="NAME", help="How to hold pairs out, such as random, temporal or cold-start.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="Seeds split and training [0].")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from raycls.cli.options import OWN_FILE_OPTIONS
+from raycls.cli.options import OWN_FILE_OPTIONS, single_option
 from raycls.errors import RayclsError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def layout_options(command: Callable[..., Any]) -> Callable[..., Any]:
     for key, (flag, metavar, text) in reversed(OWN_FILE_OPTIONS.items()):
         if key.endswith(("column", "format")):
-            click.option(flag, key, metavar=metavar, help=text)(command)
+            single_option(flag, key, metavar=metavar, help=text)(command)
     return command
 
 
@@ -29,8 +29,9 @@ def list_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--exact-ids", is_flag=True, help="In CSV, leave ids such as =1+1 unmarked. Not for spreadsheets."
         ),
-        click.option("--item-names", metavar="FILE", help="A table of items and their names, for a name column."),
-        click.option("--out", metavar="FILE", help="A .csv, .csv.gz or .parquet file, in place of standard output."),
+        single_option("--item-names", metavar="FILE", help="A table of items and their names, for a name column."),
+        single_option("--out", metavar="FILE", help="A .csv, .csv.gz or .parquet file, in place of standard output."),
+        single_option("--encoding", metavar="NAME", help=OWN_FILE_OPTIONS["encoding"][2]),
         click.option("-n", type=click.IntRange(min=1), metavar="N", default=10, help="The length of a list [10]."),
         click.argument("folder", metavar="MODEL_DIR"),
     ):
@@ -43,18 +44,18 @@ def list_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--user", "users", metavar="ID", multiple=True, help="Only this user; may be repeated.")
 @click.option("--explain", is_flag=True, help="Add a reason to each item. Friends are counted, and not named.")
 @click.option("--name-friends", is_flag=True, help="Name the friends in reasons, which shows a user what they have.")
-@click.option("--exclude", metavar="FILE", help="Items that nobody gets, one id a line.")
-@click.option("--only", metavar="FILE", help="Rank just these items. With a user column, each user's own.")
+@click.option("--exclude", metavar="FILE", multiple=True, help="Items to keep out: an id a line, or user,item rows.")
+@single_option("--only", metavar="FILE", help="Rank just these items. With a user column, each user's own.")
 @click.option("--include-seen", is_flag=True, help="Allow items that the user already likes.")
-@click.option("--interactions", metavar="FILE", help="Items that training did not see, of newcomers or known users.")
-@click.option("--friends", metavar="FILE", help="Friendships that training did not see.")
+@single_option("--interactions", metavar="FILE", help="Items that training did not see, of newcomers or known users.")
+@single_option("--friends", metavar="FILE", help="Friendships that training did not see.")
 @layout_options
 def recommend(
     folder: str,
     users: tuple[str, ...],
     n: int,
     out: str | None,
-    exclude: str | None,
+    exclude: tuple[str, ...],
     only: str | None,
     exact_ids: bool,
     modules: tuple[str, ...],
@@ -66,9 +67,9 @@ def recommend(
     """
     from raycls.ops.blocks import map_here
 
-    inputs = (exclude, only, *(options[key] for key in ("interactions", "friends", "item_names")))
+    inputs = (*exclude, only, *(options[key] for key in ("interactions", "friends", "item_names")))
     given = {key: value for key, value in options.items() if value is not None}
-    given |= {key: _File(path) for key, path in {"exclude": exclude, "items": only}.items() if path is not None}
+    given |= {"exclude": list(map(_File, exclude)) or None, "items": None if only is None else _File(only)}
     listing = _open(folder, modules, out, inputs).listing(users or None, n, **given)
     _write(map_here(type(listing).table, listing, listing.blocks), listing.schema, out, exact_ids)
 
@@ -84,6 +85,7 @@ def similar(
     n: int,
     out: str | None,
     item_names: str | None,
+    encoding: str | None,
     exact_ids: bool,
     modules: tuple[str, ...],
 ) -> None:
@@ -91,7 +93,9 @@ def similar(
     import pyarrow as pa
 
     model = _open(folder, modules, out, [item_names])
-    found = model.similar(item=items or None, user=users or None, n=n, item_names=item_names)
+    found = model.similar(
+        item=items or None, user=users or None, n=n, item_names=item_names, encoding=encoding or "UTF-8"
+    )
     table = pa.Table.from_pandas(found, preserve_index=False).replace_schema_metadata()
     _write([table], table.schema, out, exact_ids)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from raycls.cli.options import data_options
+from raycls.cli.options import data_options, single_option
 
 if TYPE_CHECKING:
     from raycls.data.sources import OwnFiles
@@ -40,7 +40,8 @@ class Request:
         from raycls.study.subject import Subject
 
         chosen, dataset = settings.parse(parse_assignments(self.assignments)), load_dataset(self.source)
-        return Subject(dataset, chosen, load_descriptions(dataset, DescriptionFile.parse(self.file, "option")))
+        file = self.file | ({} if isinstance(self.source, str) else {"encoding": self.source.encoding})
+        return Subject(dataset, chosen, load_descriptions(dataset, DescriptionFile.parse(file, "option")))
 
     def report(self, part: str, figures: "Figures", files: Mapping[str, bytes]) -> None:
         from raycls.report.page import html_page
@@ -64,7 +65,7 @@ def study() -> None:
 
 def _part(run: Callable[[Request], None]) -> click.Command:
     @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting.")
-    @click.option("--out", metavar="DIR", help="Results go to DIR/study/DATASET [results].")
+    @single_option("--out", metavar="DIR", help="Results go to DIR/study/DATASET [results].")
     @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
     @wraps(run)
     def command(**options: Any) -> None:
@@ -72,7 +73,7 @@ def _part(run: Callable[[Request], None]) -> click.Command:
         run(Request(file=file, **options))
 
     for key, (metavar, text) in reversed(_FILE_OPTIONS.items()):
-        click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text)(command)
+        single_option(f"--{key.replace('_', '-')}", metavar=metavar, help=text)(command)
     return study.command()(data_options(command))
 
 

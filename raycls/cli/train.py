@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from raycls.cli.options import data_options
+from raycls.cli.options import data_options, single_option
 
 if TYPE_CHECKING:
     from raycls.data.sources import OwnFiles
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change one of the model's settings.")
 @click.option("--workers", default=1, show_default=True, help="Two or more start Ray Train.")
-@click.option("--out", metavar="DIR", help="Store the run here, with checkpoints on the way.")
+@single_option("--out", metavar="DIR", help="Store the run here, with checkpoints on the way.")
 @click.option("--json", "as_json", is_flag=True, help="Print the run's record instead of a table.")
 def train(
     model: str,

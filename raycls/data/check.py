@@ -145,5 +145,5 @@ def _lookalikes(known: IdMap) -> list[str]:
     """Return two ids that differ only in how Unicode spells their letters or spaces, if there are any."""
     unusual = known.ids.filter(pc.invert(pc.string_is_ascii(known.ids))).to_pylist()
     respelt = {text: plain for text in unusual if (plain := unicodedata.normalize("NFKC", text)) != text}
-    is_known = known.rows_of(list(respelt.values())) >= 0 if respelt else []
+    is_known = known.rows_of(list(respelt.values())) >= 0
     return next(([text[:60] for text in pair] for pair in compress(respelt.items(), is_known)), [])

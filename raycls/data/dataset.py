@@ -66,6 +66,8 @@ class TrainingData:
     """Binary, users × items."""
     friends: sparse.csr_array
     """Binary and symmetric, users × users."""
+    disliked: sparse.csr_array | None = None
+    """Binary, users × items, if there are dislikes. No list holds one, whatever the model."""
 
     def without_friends(self) -> Self:
         return replace(self, friends=sparse.csr_array(self.friends.shape, dtype=np.float32))
@@ -95,6 +97,8 @@ class Dataset:
     unliked_pairs: pd.DataFrame | None = None
     """`user` and `item` ids that were seen but are no interactions, and whether each `is_dislike`."""
     min_rating: float | None = None
+    binary_ratings: bool = False
+    """Whether the ratings were 0s and 1s, so that a later 0 is a dislike too."""
 
     @classmethod
     def from_ids(
@@ -155,13 +159,14 @@ class Dataset:
         return pd.concat(found, ignore_index=True) if found else pd.DataFrame({"user": [], "item": []}, dtype=str)
 
     @cached_property
-    def disliked(self) -> sparse.csr_array:
+    def disliked(self) -> sparse.csr_array | None:
         """The binary users × items matrix that an evaluated list must leave out besides the training pairs."""
         if self.unliked_pairs is None or not self.unliked_pairs["is_dislike"].any():
-            return sparse.csr_array(self.shape, dtype=np.float32)
+            return None
         dislikes = self._known(self.unliked_pairs[self.unliked_pairs["is_dislike"]])
         # A pair that was also liked keeps its highest rating, as any repeated pair does.
-        return (dislikes > self.matrix(self.events)).astype(np.float32)
+        dislikes = (dislikes > self.matrix(self.events)).astype(np.float32)
+        return dislikes if dislikes.nnz else None
 
     def _known(self, pairs: pd.DataFrame) -> sparse.csr_array:
         user_rows, item_rows = self.users.rows_of(pairs["user"]), self.items.rows_of(pairs["item"])
@@ -173,10 +178,10 @@ class Dataset:
         return binary_matrix(rows["user_row"].to_numpy(), rows["item_row"].to_numpy(), self.shape)
 
     def everything(self) -> TrainingData:
-        return TrainingData(self.matrix(self.events), friend_matrix(self.links, len(self.users)))
+        return TrainingData(self.matrix(self.events), friend_matrix(self.links, len(self.users)), self.disliked)
 
     @cached_property
     def hash(self) -> str:
         columns = [column.to_numpy() for _, column in self.pairs.items()]
-        dislikes = self.disliked.nonzero() if self.disliked.nnz else ()
+        dislikes = () if self.disliked is None else self.disliked.nonzero()
         return content_hash(self.users.hash, self.items.hash, self.links, *columns, *dislikes)

@@ -19,7 +19,7 @@ from raycls.data.readers import columns
 from raycls.data.readers.blocks import Block, Lines, Plan, plan_reading, read_part, source_name
 from raycls.data.readers.blocks import Source as Source
 from raycls.data.readers.table import Clues
-from raycls.data.readers.verdict import Verdict, merge_clues
+from raycls.data.readers.verdict import RATED_ONE, Verdict, merge_clues
 from raycls.errors import RayclsError
 
 log = logging.getLogger(__name__)
@@ -53,6 +53,7 @@ class Interactions:
     unliked: pd.DataFrame
     """`user`, `item` and `is_dislike`, which is false for a row that is merely under the minimum rating."""
     lines: Lines
+    binary_ratings: bool
 
 
 def read_interactions(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
@@ -60,8 +61,10 @@ def read_interactions(source: Source, layout: Layout = DETECTED) -> pd.DataFrame
     return read_likes_and_dislikes(source, layout).liked
 
 
-def read_likes_and_dislikes(source: Source, layout: Layout = DETECTED) -> Interactions:
-    return _judge(Reading.of(source, columns.INTERACTION_ROLES, layout, "interactions"))
+def read_likes_and_dislikes(source: Source, layout: Layout = DETECTED, binary_ratings: bool = False) -> Interactions:
+    """`binary_ratings` says that the scale is known to be 0 and 1, which a file of zeros alone would not show."""
+    reading = Reading.of(source, columns.INTERACTION_ROLES, layout, "interactions")
+    return _judge(reading, reading.clues | ({RATED_ONE: "known"} if binary_ratings else {}))
 
 
 def read_friends(source: Source, layout: Layout = DETECTED) -> pd.DataFrame:
@@ -115,6 +118,7 @@ def own_dataset(
             [file.unliked.assign(is_dislike=False) if kind == "test" else file.unliked for kind, file in files.items()]
         ),
         min_rating=layout.min_rating,
+        binary_ratings=main.binary_ratings,
     )
 
 
@@ -137,7 +141,13 @@ def _judge(reading: Reading, scale: Clues | None = None, prefix: str = "") -> In
     lines = _noted([block.dropped for block in reading.blocks] + [block.noted for block in judged], prefix)
     liked = _frame([block.liked for block in judged], ["user", "item"])
     unliked = _frame([block.unliked for block in judged], ["user", "item"])
-    return Interactions(reading.plan.source, liked, unliked if judged else unliked.assign(is_dislike=False), lines)
+    return Interactions(
+        reading.plan.source,
+        liked,
+        unliked if judged else unliked.assign(is_dislike=False),
+        lines,
+        verdict.zero_is_dislike,
+    )
 
 
 def _friends(source: Source, layout: Layout) -> tuple[pd.DataFrame, Lines]:

@@ -86,7 +86,7 @@ def fit_dataset(dataset: Dataset, options: FitOptions, runtime: Runtime) -> Reco
     retriever = fit(find_model(chosen.model), settings, data, chosen.epochs, options.seed, runtime).retriever
     # Through its arrays, the retriever moves to the CPU and is the very one that a reload gives.
     retriever = from_arrays(type(retriever), to_arrays(retriever))
-    ledger = Ledger(dataset.users, dataset.items, Profiles.of(data), dataset.min_rating)
+    ledger = Ledger(dataset.users, dataset.items, Profiles.of(data), dataset.min_rating, dataset.binary_ratings)
     return Recommender(retriever, ledger.having_seen(seen) if len(seen := dataset.seen_pairs) else ledger, findings)
 
 
@@ -165,7 +165,7 @@ def _friends_added(entrant: Entrant, runtime: Runtime, clock: Clock) -> dict[str
             retriever = fit(
                 experiment.model_class, experiment.settings, part, entrant.epochs, problem.seed, watched
             ).retriever
-        profiles = replace(Profiles.of(part), seen=problem.split.train)
+        profiles = replace(Profiles.of(part), seen=Profiles.of(problem.refit_data).seen)
         scores.append(test.measure(Ranker(retriever, profiles), SELECTION, runtime.blocks))
         retriever = None
     is_cold = row_counts(profiles.query(test.users).items) <= COLD_LIMIT

@@ -26,6 +26,7 @@ class Problem:
     seed: int
     user_ids: pa.Array
     """For each row of the test set."""
+    disliked: sparse.csr_array | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, split: str | None = None, friend_graph: str = "real", seed: int = 0) -> Self:
@@ -39,17 +40,19 @@ class Problem:
             data_hash = content_hash(dataset.hash, *divided.test.nonzero())
             named = IdMap.of(dataset.test_pairs["user"]).ids
             user_ids = pa.concat_arrays([user_ids, named.filter(dataset.users.rows_of(named) < 0)])
-        return cls(dataset.name, data_hash, divided, friend_graph, friends, seed, user_ids)
+        if dataset.validation_rows:
+            data_hash = content_hash(data_hash, *divided.validation.nonzero())
+        return cls(dataset.name, data_hash, divided, friend_graph, friends, seed, user_ids, dataset.disliked)
 
     @property
     def selection_data(self) -> TrainingData:
         """What a model is trained on while it is being validated."""
-        return TrainingData(self.split.fit, self.friends)
+        return TrainingData(self.split.fit, self.friends, self.disliked)
 
     @property
     def refit_data(self) -> TrainingData:
         """What the tested model is trained on."""
-        return TrainingData(self.split.train, self.friends)
+        return TrainingData(self.split.train, self.friends, self.disliked)
 
     @property
     def identity(self) -> tuple[str, ...]:

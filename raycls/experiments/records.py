@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from raycls.config import COLD_LIMIT
-from raycls.errors import RayclsError
+from raycls.errors import RayclsError, StoreError
 from raycls.evaluation.metrics import DEPTH, STANDARD, Metric, parse_metrics
 from raycls.storage import Location, from_parquet, to_parquet
 from raycls.training.history import CurvePoint
@@ -172,6 +172,8 @@ def load_runs(results: Location) -> tuple[list[Run], list[str]]:
     for folder in (results / "runs").children():
         try:
             runs.append(load_run(folder))
+        except StoreError:
+            raise
         except RayclsError as error:
             problems.append(str(error))
     return runs, problems
@@ -181,7 +183,7 @@ def finished_run(results: Location, name: str) -> Run | None:
     """Return the run of this name, unless it is missing or damaged."""
     try:
         return load_run(run_folder(results, name))
-    except NewerFormatError:
+    except (NewerFormatError, StoreError):
         raise
     except RayclsError:
         return None

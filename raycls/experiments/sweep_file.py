@@ -1,6 +1,7 @@
 """What a sweep file may say."""
 
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,9 @@ from raycls.experiments.space import Choices, Space, parse_space
 
 Workers = Annotated[int, Field(ge=1, le=SHARDS)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+MAX_CHARACTERS = 200_000
+"""Of the file, and of its values once its aliases are written out."""
+MAX_DEPTH = 20
 
 
 class ModelEntry(Settings):
@@ -77,7 +81,11 @@ def read_sweep(path: Path | None) -> Sweep:
     """The sweep in a file, or by default the one behind the main table."""
     source = path or files("raycls.experiments") / "paper.yaml"
     try:
-        content = yaml.load(source.read_bytes(), _NoRepeatedKeys)
+        with source.open("rb") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        if len(text) > MAX_CHARACTERS:
+            raise RayclsError(f"{source} has more than {MAX_CHARACTERS:,} bytes, which is the limit.")
+        content = yaml.load(text, _CarefulLoader)
     except (yaml.YAMLError, ValueError) as error:  # the second for a date such as 2024-13-01
         raise RayclsError(f"{source} is not valid YAML: {error}") from None
     if not isinstance(content, dict):
@@ -85,12 +93,43 @@ def read_sweep(path: Path | None) -> Sweep:
     return Sweep.parse(content, "sweep key")
 
 
-class _NoRepeatedKeys(yaml.SafeLoader):
-    """PyYAML lets the last of two equal keys win, which would drop part of a sweep without a word."""
+class _CarefulLoader(yaml.SafeLoader):
+    """Refuses repeated keys, and what nests or expands past the limits."""
+
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self.depth = 0
+        self.extents: dict[yaml.Node, tuple[int, int]] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        line, is_alias = self.peek_event().start_mark.line + 1, self.check_event(yaml.AliasEvent)
+        self.depth += 1
+        node = super().compose_node(parent, index) if self.depth <= MAX_DEPTH else None
+        self.depth -= 1
+        if node and not is_alias:
+            self.extents[node] = self._extent(node)
+        size, height = self.extents.get(node, (0, MAX_DEPTH + 1))  # type: ignore[arg-type]  # an alias inside itself
+        if self.depth + height > MAX_DEPTH:
+            raise RayclsError(f"The sweep file nests more than {MAX_DEPTH} deep (line {line}), which is the limit.")
+        if size > MAX_CHARACTERS:
+            raise RayclsError(
+                f"The sweep file's aliases expand past {MAX_CHARACTERS:,} characters (line {line}), which is the limit."
+            )
+        return node
+
+    def _extent(self, node: yaml.Node) -> tuple[int, int]:
+        """Return a node's size and height with its aliases written out."""
+        if isinstance(node, yaml.ScalarNode):
+            return 1 + len(node.value), 1
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        sizes, heights = zip((1, 0), *(self.extents[child] for child in children), strict=True)
+        return sum(sizes), 1 + max(heights)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:
-                raise yaml.YAMLError(f"the key {key.value!r} on line {key.start_mark.line + 1} is given twice")
+        """PyYAML lets the last of two equal keys win, which would drop part of a sweep without a word."""
+        names = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in names:
+                raise yaml.YAMLError(f"the key {key.value[:60]!r} on line {key.start_mark.line + 1} is given twice")
+            names.add(key.value)
         return super().construct_mapping(node, deep)

@@ -16,16 +16,23 @@ def to_arrays(value: Any, name: str = "") -> dict[str, np.ndarray]:
     if parts is None:
         array = value.detach().cpu().numpy() if hasattr(value, "detach") else value
         return {name.removeprefix("."): np.asarray(array, order="C")}
-    return {key: array for part in parts for key, array in to_arrays(getattr(value, part), f"{name}.{part}").items()}
+    return {
+        key: array
+        for part in parts
+        if getattr(value, part) is not None
+        for key, array in to_arrays(getattr(value, part), f"{name}.{part}").items()
+    }
 
 
 def from_arrays(hint: Any, arrays: Mapping[str, np.ndarray], name: str = "") -> Any:
-    """Rebuild what `to_arrays` flattened, as the class `hint`."""
+    """Rebuild what `to_arrays` flattened, as the class `hint`. A field that defaults to None may be absent."""
     if hint is sparse.csr_array:
         *content, shape = (arrays[f"{name}.{part}".removeprefix(".")] for part in _SPARSE_PARTS)
         return sparse.csr_array(tuple(content), shape=tuple(shape))
     if (parts := _field_names(hint)) is not None:
         hints = get_type_hints(hint)
+        later = {field.name for field in fields(hint) if field.default is None} if is_dataclass(hint) else set()
+        parts = tuple(part for part in parts if part not in later or f"{name}.{part}".removeprefix(".") in arrays)
         return hint(**{part: from_arrays(hints[part], arrays, f"{name}.{part}") for part in parts})
     array = arrays[name.removeprefix(".")]
     if hint in (int, float, bool):

@@ -133,6 +133,11 @@ class GradientModel(Model, nn.Module):
         super().__init_subclass__(**keywords)
         cls.columns_independent = vars(cls).get("columns_independent", False)
 
+    @classmethod
+    def least_memory(cls, data: TrainingData, settings: GradientSettings) -> int:
+        """Count the embeddings, their gradients, Adam's two moments and the copy that is evaluated."""
+        return 5 * 4 * sum(data.interactions.shape) * settings.dim
+
     def __init__(self, data: TrainingData, settings: GradientSettings, context: Context) -> None:
         super().__init__(data, settings, context)
         columns = list(context.columns or range(settings.dim))

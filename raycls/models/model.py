@@ -81,6 +81,11 @@ class Model(ABC):
         """Raise a `RayclsError` if the data and the settings together are too large for this model."""
 
     @classmethod
+    def least_memory(cls, data: TrainingData, settings: Any) -> int:
+        """Return the bytes that fitting takes at least. Where it runs, a fit that cannot have them is refused."""
+        return 0
+
+    @classmethod
     def fitted(cls, data: TrainingData, settings: Settings, context: Context) -> Retriever:
         """Build the model and fit it."""
         return cls(data, settings, context).fit()

@@ -6,7 +6,9 @@ Replacing `model.json` is the one step that switches a folder from the old model
 import hashlib
 import json
 import re
+import uuid
 from collections.abc import Iterator
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Annotated, Any, Literal
 
@@ -19,7 +21,7 @@ from pydantic import BaseModel, Field, ValidationError
 from raycls.config import VERSION
 from raycls.data.dataset import binary_matrix
 from raycls.data.ids import IdMap, as_text
-from raycls.errors import RayclsError
+from raycls.errors import RayclsError, StoreError
 from raycls.models.arrays import from_arrays, to_arrays
 from raycls.models.registry import MODELS
 from raycls.models.retrieval import Retriever
@@ -33,7 +35,7 @@ MANIFEST = "model.json"
 RETIRED_RETRIEVERS = ("raycls.models.rerank.social_rerank",)
 """The modules of retrievers that saved models hold, and that no model makes any more."""
 MATRICES = ("liked", "seen", "friends")
-DATA_FILE = r"^(scorer|audience|users|items)-[0-9a-f]{16}\.(safetensors|parquet)$"
+DATA_FILE = r"^(scorer|audience|users|items)-[0-9a-f]{16}(-[0-9a-f]{8})?\.(safetensors|parquet)$"
 
 
 class Manifest(BaseModel):
@@ -42,6 +44,7 @@ class Manifest(BaseModel):
     raycls: str
     scorer: str
     min_rating: float | None
+    binary_ratings: bool = False
     files: dict[str, Annotated[str, Field(pattern=DATA_FILE)]]
     findings: Findings
 
@@ -54,6 +57,8 @@ def check_destination(place: Place) -> None:
         # Data files alone are what a first save leaves when it is killed.
         if is_file or not all(re.match(DATA_FILE, child.name) for child in folder.children()):
             read_manifest(folder)
+    except StoreError:
+        raise
     except RayclsError as error:
         raise RayclsError(f"{error} It is left as it is: choose a new or empty folder.") from None
     (folder if folder.exists() else folder.parent).check_writable()
@@ -69,29 +74,48 @@ def save_model(place: Place, retriever: Retriever, ledger: Ledger, findings: Fin
         "users.parquet": to_parquet(pa.table({"id": ledger.users.ids})),
         "items.parquet": to_parquet(pa.table({"id": ledger.items.ids})),
     }
-    files = {part: _file_name(part, content) for part, content in contents.items()}
     manifest = Manifest(
         kind="raycls-model",
         format=FORMAT_VERSION,
         raycls=VERSION,
         scorer=_scorer_name(type(retriever)),
         min_rating=ledger.min_rating,
-        files=files,
+        binary_ratings=ledger.binary_ratings,
+        files={},
         findings=findings,
     )
-    former = _files_in_use(folder)
-    try:
-        for part, content in contents.items():
-            (folder / files[part]).write(content)
-        (folder / MANIFEST).write(manifest.model_dump_json(indent=1).encode() + b"\n")
-    finally:
-        for name in former.union(files.values()) - _files_in_use(folder):
-            (folder / name).delete()
+    with folder.locked() as is_alone:
+        # Without a lock, names must be new: a rival may be about to delete the old model's files, equal or not.
+        tag = "" if is_alone else f"-{uuid.uuid4().hex[:8]}"
+        manifest.files = {part: _file_name(part, content, tag) for part, content in contents.items()}
+        former = {child.name for child in folder.children() if re.match(DATA_FILE, child.name)} if is_alone else set()
+        try:
+            for part, content in contents.items():
+                (folder / manifest.files[part]).write(content, like=folder / MANIFEST)
+            former |= _files_in_use(folder)
+            (folder / MANIFEST).write(manifest.model_dump_json(indent=1).encode() + b"\n")
+        finally:
+            for name in former.union(manifest.files.values()) - _files_in_use(folder):
+                (folder / name).delete()
+
+
+def _read_files(folder: Location) -> tuple[Manifest, dict[str, bytes]]:
+    """Read one model whole. If a save deletes its files meanwhile, start again, and keep further saves waiting."""
+    missed = None
+    while True:
+        with folder.locked() if missed and folder.is_local else nullcontext(False) as is_alone:
+            manifest = read_manifest(folder)
+            try:
+                return manifest, {part: (folder / name).read() for part, name in manifest.files.items()}
+            except FileNotFoundError as error:
+                if is_alone or manifest == missed:
+                    raise RayclsError(f"{folder} is damaged: {error}") from None
+                missed = manifest
 
 
 def load_model(place: Place) -> tuple[Retriever, Ledger, Findings]:
     folder = Location.of(place)
-    manifest = read_manifest(folder)
+    manifest, contents = _read_files(folder)
     if (retriever_class := _find_retriever(manifest)) is None:
         raise RayclsError(
             f"{folder} needs the scorer {manifest.scorer!r}, which this raycls does not have. "
@@ -99,8 +123,8 @@ def load_model(place: Place) -> tuple[Retriever, Ledger, Findings]:
         )
 
     def read(part: str) -> bytes:
-        content = (folder / manifest.files[part]).read()
-        if _file_name(part, content) != manifest.files[part]:
+        content = contents.pop(part)
+        if _checksum(content) not in manifest.files[part]:
             raise ValueError(f"{manifest.files[part]} does not match its checksum")
         return content
 
@@ -114,7 +138,8 @@ def load_model(place: Place) -> tuple[Retriever, Ledger, Findings]:
         )
     except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
         raise RayclsError(f"{folder} is damaged: {error}") from None
-    return retriever, Ledger(users, items, Profiles(liked, seen, friends), manifest.min_rating), manifest.findings
+    ledger = Ledger(users, items, Profiles(liked, seen, friends), manifest.min_rating, manifest.binary_ratings)
+    return retriever, ledger, manifest.findings
 
 
 def _find_retriever(manifest: Manifest) -> type[Retriever] | None:
@@ -130,7 +155,7 @@ def _find_retriever(manifest: Manifest) -> type[Retriever] | None:
 def read_manifest(folder: Location) -> Manifest:
     try:
         fields = json.loads((folder / MANIFEST).read())
-    except (OSError, ValueError):
+    except (FileNotFoundError, ValueError):
         fields = None
     if not isinstance(fields, dict) or fields.get("kind") != "raycls-model":
         raise RayclsError(f"{folder} is not a raycls model: it has no {MANIFEST} written by `raycls fit`.")
@@ -146,8 +171,12 @@ def _files_in_use(folder: Location) -> set[str]:
     return set(read_manifest(folder).files.values()) if (folder / MANIFEST).exists() else set()
 
 
-def _file_name(part: str, content: bytes) -> str:
-    return part.replace(".", f"-{hashlib.sha256(content).hexdigest()[:16]}.")
+def _file_name(part: str, content: bytes, tag: str) -> str:
+    return part.replace(".", f"-{_checksum(content)}{tag}.")
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def _scorer_name(retriever: type[Retriever]) -> str:

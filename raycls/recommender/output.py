@@ -1,11 +1,11 @@
 """Blocks of lists, written as they come to CSV or Parquet."""
 
 import csv
+import gzip
 import io
 import logging
-import uuid
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -43,16 +43,13 @@ def write_file(blocks: Iterable[pa.Table], schema: pa.Schema, file: Location, ex
     name = file.name.lower()
     if not name.endswith((".csv", ".csv.gz", ".parquet")):
         raise RayclsError(f"Cannot tell the format of {file.name!r}. End its name in .csv, .csv.gz or .parquet.")
-    file.filesystem.create_dir(file.parent.path)
-    staged = file.parent / f".partial-{uuid.uuid4().hex}"
-    try:
-        with file.filesystem.open_output_stream(staged.path, "gzip" if name.endswith(".gz") else None) as sink:
-            if name.endswith(".parquet"):
-                with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
-                    for block in blocks:
-                        writer.write_table(block)
-            else:
-                write_csv(blocks, schema, sink, exact_ids)
-        file.filesystem.move(staged.path, file.path)
-    finally:
-        staged.delete()
+    with file.writing() as sink:
+        if name.endswith(".parquet"):
+            with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
+                for block in blocks:
+                    writer.write_table(block)
+        elif name.endswith(".gz"):
+            with gzip.GzipFile("", "wb", compresslevel=6, fileobj=sink, mtime=0) as packed:
+                write_csv(blocks, schema, cast(BinaryIO, packed), exact_ids)
+        else:
+            write_csv(blocks, schema, sink, exact_ids)

@@ -28,7 +28,8 @@ class Profiles:
         people, friends = data.friends.nonzero()
         has_items = row_counts(data.interactions)[friends] > 0
         links = binary_matrix(people[has_items], friends[has_items], data.friends.shape)
-        return cls(data.interactions, data.interactions, links)
+        seen = data.interactions if data.disliked is None else data.interactions.maximum(data.disliked)
+        return cls(data.interactions, seen, links)
 
     @cached_property
     def is_trained(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from scipy import sparse
 
 from raycls.data.files import Source
 from raycls.data.layout import DETECTED, Layout
@@ -21,6 +22,10 @@ from raycls.recommender.ranking import Ranker
 from raycls.recommender.requests import Ledger, Request, distinct_ids
 from raycls.recommender.similar import similar_items, similar_users
 from raycls.storage import Place
+
+MAX_LENGTH = 10_000
+MAX_LONG_ROWS = 100_000_000
+"""Longer lists than `MAX_LENGTH` may have so many rows in all."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +89,9 @@ class Recommender:
             users: One id or several. By default they are the people whom `items`, `interactions` or `friends` are
                 about, and otherwise everyone known.
             n: The length of a list.
-            exclude: Items that nobody gets: ids, or a `Path` to a file of them.
-            items: The only items to rank: ids or a `Path`. A dict, or a table with a `user` column, gives each user
+            exclude: Items to keep out: ids, or the path of a file of them. A dict, or a table with a `user` column,
+                keeps items from single users.
+            items: The only items to rank: ids or a path. A dict, or a table with a `user` column, gives each user
                 their own.
             include_seen: Whether a user may be given items that they already like.
             interactions: Interactions that training did not see, of newcomers or of known users.
@@ -107,10 +113,23 @@ class Recommender:
             friends=friends,
         )
         n, names, is_social = self._length(n), self._names(item_names, reading), self.findings.chosen.uses_friends
-        n = min(n, len(self.ledger.items))
+        n = min(n, len(request.only if isinstance(request.only, np.ndarray) else self.ledger.items) or 1)
+        if n > MAX_LENGTH and n * len(request.people) > MAX_LONG_ROWS and not sparse.issparse(request.only):
+            raise RayclsError(
+                f"Lists of more than {MAX_LENGTH:,} items may have at most {MAX_LONG_ROWS:,} rows in all, and these"
+                f" would have {n * len(request.people):,}. Lower -n, or ask for fewer users."
+            )
         return Listing(self._ranker, self.ledger, request, n, is_social, explain or name_friends, name_friends, names)
 
-    def similar(self, *, item: Any = None, user: Any = None, n: int = 10, item_names: Any = None) -> pd.DataFrame:
+    def similar(
+        self,
+        *,
+        item: Any = None,
+        user: Any = None,
+        n: int = 10,
+        item_names: Any = None,
+        encoding: str = DETECTED.encoding,
+    ) -> pd.DataFrame:
         """Return similar items, or people to befriend, as a frame of `item` or `user`, `rank`, `similar` and `score`.
 
         Args:
@@ -118,6 +137,7 @@ class Recommender:
             user: One user's id or several, in place of `item`. Their friends are left out.
             n: The length of a list.
             item_names: A dict, or a table of items and names, for a `name` column.
+            encoding: That of the table's text.
         """
         if (item is None) == (user is None) or (user is not None and item_names is not None):
             raise RayclsError("Ask either for an item or for a user. Item names go with an item.")
@@ -130,7 +150,11 @@ class Recommender:
         else:
             found = similar_users(self._ranker, self.ledger.profiles.query(rows), self._length(n))
         columns = {what: ids.take(found.people), "rank": found.places + 1, "similar": known.ids_of(found.items)}
-        names = {} if (by_row := self._names(item_names)) is None else {"name": by_row.take(found.items)}
+        names = (
+            {}
+            if (by_row := self._names(item_names, Layout.parse({"encoding": encoding}, "option"))) is None
+            else {"name": by_row.take(found.items)}
+        )
         return pa.table(columns | {"score": found.scores} | names).to_pandas()
 
     @property
@@ -138,11 +162,13 @@ class Recommender:
         return Ranker(self.retriever, self.ledger.profiles)
 
     def _length(self, n: int) -> int:
+        if not isinstance(n, int | np.integer):
+            raise RayclsError(f"The length of a list is a whole number, not {n!r}.")
         if n < 1:
             raise RayclsError(f"A list needs at least 1 item, not {n}.")
         return min(n, max(len(self.ledger.items), len(self.ledger.users)))
 
-    def _names(self, item_names: Any, layout: Layout = DETECTED) -> pa.Array | None:
+    def _names(self, item_names: Any, layout: Layout) -> pa.Array | None:
         return None if item_names is None else read_item_names(item_names, self.ledger.items, layout)
 
 

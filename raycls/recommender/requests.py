@@ -1,9 +1,11 @@
 """What a caller asks for under their own ids, as queries by row number. Its cost is set by its size alone."""
 
 import logging
+import os
 import re
 import unicodedata
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,13 +14,14 @@ import pyarrow as pa
 from scipy import sparse
 
 from raycls.data.dataset import binary_matrix
-from raycls.data.files import Source, read_friends, read_interactions
+from raycls.data.files import Interactions, Source, read_friends, read_likes_and_dislikes
 from raycls.data.ids import IdMap, Ids, as_text
 from raycls.data.layout import Layout
-from raycls.data.readers.values import given_ids
+from raycls.data.readers.values import given_ids, matches
 from raycls.errors import RayclsError
+from raycls.escaping import spreadsheet_text
 from raycls.models.retrieval import Query
-from raycls.recommender.exclusions import read_items
+from raycls.recommender.exclusions import names_a_file, read_exclusions, read_items
 from raycls.recommender.profiles import Profiles, rows_or_nothing
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,8 @@ class Ledger:
     items: IdMap
     profiles: Profiles
     min_rating: float | None = None
+    binary_ratings: bool = False
+    """Whether training's ratings were 0s and 1s, so that a new 0 is a dislike too."""
 
     def having_seen(self, pairs: pd.DataFrame) -> Self:
         """Return a ledger in which these `user` and `item` ids count as seen. It adds the users that it lacks."""
@@ -58,6 +63,8 @@ class Request:
     friends: sparse.csr_array | None = None
     only: sparse.csr_array | np.ndarray | None = None
     """Each person's candidates, or the item rows that are everyone's."""
+    barred: sparse.csr_array | None = None
+    """What is excluded for single people."""
 
     @classmethod
     def of(
@@ -73,23 +80,23 @@ class Request:
         friends: Source | None = None,
     ) -> Self:
         """Read the arguments of `Recommender.stream`."""
-        pairs = None if interactions is None else read_interactions(interactions, layout)
+        if names_a_file(users, ledger.users) and (isinstance(users, os.PathLike) or Path(users).is_file()):
+            raise RayclsError(f"`users` takes ids, not a file such as {users}. Read the ids from it first.")
+        layout = (
+            layout if layout.min_rating is not None else layout.model_copy(update={"min_rating": ledger.min_rating})
+        )
+        pairs = None if interactions is None else read_likes_and_dislikes(interactions, layout, ledger.binary_ratings)
         links = None if friends is None else read_friends(friends, layout)
         candidates = None if items is None else read_items(items, "items", ledger.items, ledger.users, layout)
         people = ledger.users if users is None else IdMap(as_text(distinct_ids(users, "users")))
         if users is None and (named := _people_named(ledger, pairs, links, candidates)) is not None:
             people = named
         rows = np.arange(len(people)) if people is ledger.users else ledger.users.rows_of(people.ids)
-        unwanted = np.empty(0, np.int64)
-        if exclude is not None:
-            ids = read_items(exclude, "exclude", ledger.items, ledger.users, layout)
-            if "user" in ids:
-                raise RayclsError(
-                    "What is excluded applies to everyone, so it takes no user column. "
-                    "To keep items from single users, give the pairs with --interactions."
-                )
-            unwanted = known_rows(ids["item"], ledger.items, "excluded items")
-        request = cls(people, rows, np.unique(unwanted[unwanted >= 0]), include_seen)
+        if (rows < 0).any():
+            _refuse_respelt(people.ids.filter(rows < 0), ledger.users, "users")
+        request = cls(people, rows, np.empty(0, np.int64), include_seen)
+        for unwanted in () if exclude is None else read_exclusions(exclude, ledger.items, ledger.users, layout):
+            request = request._without(ledger, unwanted)
         if pairs is not None:
             request = request._with_interactions(ledger, pairs)
         if links is not None:
@@ -104,6 +111,8 @@ class Request:
             for stored, added in ((known.items, self.liked), (known.blocked, self.seen), (known.friends, self.friends))
         )
         blocked = seen > liked if self.include_seen else seen  # what was seen and not liked stays out
+        if self.barred is not None:
+            blocked = blocked.maximum(rows_or_nothing(self.barred, block))
         only = self.only
         if isinstance(only, np.ndarray):
             only = binary_matrix(np.repeat(np.arange(len(block)), len(only)), np.tile(only, len(block)), seen.shape)
@@ -111,12 +120,21 @@ class Request:
             only = rows_or_nothing(only, block)
         return Query(known.rows, known.is_trained, liked, friends, blocked, self.excluded), only
 
-    def _with_interactions(self, ledger: Ledger, pairs: pd.DataFrame) -> Self:
-        seen = liked = known_rows(pairs["item"], ledger.items, "items")
-        if ledger.min_rating is not None and "weight" in pairs:
-            liked = np.where(pairs["weight"] >= ledger.min_rating, seen, -1)
-        liked, seen = (_matrix(self.people, pairs["user"], rows, len(ledger.items)) for rows in (liked, seen))
-        return replace(self, liked=liked, seen=seen)
+    def _without(self, ledger: Ledger, unwanted: pd.DataFrame) -> Self:
+        rows = known_rows(unwanted["item"], ledger.items, "excluded items")
+        if "user" not in unwanted:
+            return replace(self, excluded=np.union1d(self.excluded, rows[rows >= 0]))
+        owners = as_text(unwanted["user"])
+        known_rows(owners.filter(self.people.rows_of(owners) < 0), ledger.users, "users with excluded items")
+        barred = _matrix(self.people, owners, rows, len(ledger.items))
+        return replace(self, barred=barred if self.barred is None else barred.maximum(self.barred))
+
+    def _with_interactions(self, ledger: Ledger, pairs: Interactions) -> Self:
+        liked, unliked = (
+            _matrix(self.people, some["user"], known_rows(some["item"], ledger.items, "items"), len(ledger.items))
+            for some in (pairs.liked, pairs.unliked)
+        )
+        return replace(self, liked=liked, seen=liked.maximum(unliked))
 
     def _with_links(self, ledger: Ledger, links: pd.DataFrame) -> Self:
         known_rows(links["friend"][ledger.users.rows_of(links["user"]) < 0], ledger.users, "friends")
@@ -129,17 +147,19 @@ class Request:
     def _with_candidates(self, ledger: Ledger, candidates: pd.DataFrame) -> Self:
         rows = known_rows(candidates["item"], ledger.items, "candidates")
         if "user" in candidates:
+            owners = as_text(candidates["user"]).unique()
+            _refuse_respelt(owners.filter(ledger.users.rows_of(owners) < 0), ledger.users, "users with candidates")
             return replace(self, only=_matrix(self.people, candidates["user"], rows, len(ledger.items)))
         return replace(self, only=np.unique(rows[rows >= 0]))
 
 
 def _people_named(
-    ledger: Ledger, pairs: pd.DataFrame | None, links: pd.DataFrame | None, candidates: pd.DataFrame | None
+    ledger: Ledger, pairs: Interactions | None, links: pd.DataFrame | None, candidates: pd.DataFrame | None
 ) -> IdMap | None:
     """Return those with their own candidates, or else all who have new interactions and the unknown ends of links."""
     if candidates is not None and "user" in candidates:
         return IdMap.of(candidates["user"])
-    named = [] if pairs is None else [pairs["user"]]
+    named = [] if pairs is None else [pairs.liked["user"], pairs.unliked["user"]]
     if links is not None:
         named += [ends[ledger.users.rows_of(ends) < 0] for ends in (links["user"], links["friend"])]
     return IdMap.of(*named) if named else None
@@ -168,9 +188,7 @@ def known_rows(ids: Ids, known: IdMap, what: str) -> np.ndarray:
     rows = known.rows_of(ids)
     if not (unknown := ids.filter(rows < 0).unique().to_pylist()):
         return rows
-    for text, row in zip(unknown, known.rows_of([_respelt(text) for text in unknown]), strict=True):
-        if row >= 0:
-            raise RayclsError(f"Among the {what}, {text!a} is unknown, but the model has {_respelt(text)!a}. Use that.")
+    _refuse_respelt(as_text(unknown), known, what)
     log.warning(
         "Note: %s that the model does not know, ignored: %s of %s, such as %r. Its own ids look like %r.",
         *(what, f"{len(unknown):,}", f"{len(ids.unique()):,}", unknown[0][:40], known.ids[0].as_py()[:40]),
@@ -178,7 +196,17 @@ def known_rows(ids: Ids, known: IdMap, what: str) -> np.ndarray:
     return rows
 
 
+def _refuse_respelt(unknown: pa.Array, known: IdMap, what: str) -> None:
+    doubtful = unknown.filter(~matches(unknown, "[0-9]*[A-Za-z_][A-Za-z0-9_]*")).to_pylist()
+    for text, row in zip(doubtful, known.rows_of([_respelt(text) for text in doubtful]), strict=True):
+        if row >= 0:
+            raise RayclsError(f"Among the {what}, {text!a} is unknown, but the model has {_respelt(text)!a}. Use that.")
+
+
 def _respelt(text: str) -> str:
-    """Undo what exports do to ids: 12 as 12.0 or 1.2e+01, and other code points for the same letters."""
-    is_whole_float = re.fullmatch(r"[0-9]+\.[0-9]+([eE]\+?[0-9]+)?", text) and float(text).is_integer()
-    return f"{float(text):.0f}" if is_whole_float else unicodedata.normalize("NFKC", text)
+    """Undo what exports do to ids: 12 and 12.0 or 1.2e+01, a spreadsheet's mark, and other code points for letters."""
+    if text.isascii() and text.isdecimal():
+        return f"{text}.0"
+    if re.fullmatch(r"[0-9]+\.[0-9]+([eE]\+?[0-9]+)?", text) and float(text).is_integer():
+        return f"{float(text):.0f}"
+    return text[1:] if spreadsheet_text(text[1:]) == text else unicodedata.normalize("NFKC", text)

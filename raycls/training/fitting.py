@@ -1,6 +1,7 @@
 """Fitting and validating any model. torch is imported only for one that is trained by gradient steps."""
 
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +13,7 @@ from raycls.evaluation.holdout import Holdout
 from raycls.evaluation.metrics import SELECTION
 from raycls.models.model import Model
 from raycls.models.retrieval import Retriever
+from raycls.ops.memory import within_memory
 from raycls.recommender.profiles import Profiles
 from raycls.recommender.ranking import Ranker
 from raycls.training.history import CurvePoint, History
@@ -42,16 +44,16 @@ def served_profiles(model: type[Model], data: TrainingData) -> Profiles:
 
 def fit(model: type[Model], settings: Settings, data: TrainingData, epochs: int, seed: int, runtime: Runtime) -> Fitted:
     """Train for exactly `epochs`, which a model without epochs ignores."""
-    model.check_size(data, settings)
     context, started, cpu_started = runtime.context(seed), time.perf_counter(), time.process_time()
-    if not has_epochs(settings):
-        retriever = model.fitted(data, settings, context)
-        history = History(seconds=time.perf_counter() - started, cpu_seconds=time.process_time() - cpu_started)
-        return Fitted(retriever, history, context.gpu)
-    from raycls.training.loop import train
+    with _size_checked(model, settings, data, runtime):
+        if not has_epochs(settings):
+            retriever = model.fitted(data, settings, context)
+            history = History(seconds=time.perf_counter() - started, cpu_seconds=time.process_time() - cpu_started)
+            return Fitted(retriever, history, context.gpu)
+        from raycls.training.loop import train
 
-    trainer, history = train(model, settings, data, context, runtime, epochs)
-    retriever, user_figures = trainer.snapshot()
+        trainer, history = train(model, settings, data, context, runtime, epochs)
+        retriever, user_figures = trainer.snapshot()
     return Fitted(retriever, history, trainer.model.context.gpu, user_figures)
 
 
@@ -73,5 +75,16 @@ def select(
         return fitted.history.model_copy(update={"curve": [point]}), fitted.retriever
     from raycls.training.loop import train
 
+    with _size_checked(model, settings, data, runtime):
+        return train(model, settings, data, runtime.context(seed), runtime, validate=validate)[1], None
+
+
+def _size_checked(
+    model: type[Model], settings: Settings, data: TrainingData, runtime: Runtime
+) -> AbstractContextManager[None]:
     model.check_size(data, settings)
-    return train(model, settings, data, runtime.context(seed), runtime, validate=validate)[1], None
+    needed = model.least_memory(data, settings) // runtime.group.size
+    if needed and runtime.context(0).device.type != "cpu":  # a GPU's allocator answers at once
+        needed = 0
+    fix = "Lower `dim` or `batch_size`" if has_epochs(settings) else "Choose another model"
+    return within_memory(needed, f"{fix}, or use a larger machine.")

@@ -58,7 +58,7 @@ def plan_reading(
 ) -> tuple[list[Part | Table], Plan]:
     """Find a source's parts, and from a sample, its columns. A file's parts can be pickled; a frame is one `Table`."""
     name = source_name(source, kind)
-    parts: list[Part | Table] = [*find_parts(source)] if is_path(source) else [frame_table(source, name)]
+    parts = parts_of(source, kind)
     plan = Plan(name, tuple(roles), layout, {})
     for skipped, part in enumerate(parts):
         if (table := _open(part, plan)).width:
@@ -69,6 +69,10 @@ def plan_reading(
             plan = Plan(name, plan.roles, layout, found, table.width)
             return parts[skipped:], plan
     return [], plan
+
+
+def parts_of(source: Source, kind: str) -> list[Part | Table]:
+    return [*find_parts(source)] if is_path(source) else [frame_table(source, source_name(source, kind))]
 
 
 def is_path(source: Source) -> bool:

@@ -11,37 +11,36 @@ import pyarrow.compute as pc
 
 from raycls.data.ids import IdMap
 from raycls.data.layout import DETECTED, Layout
-from raycls.data.readers.blocks import Plan, read_part
+from raycls.data.readers.blocks import Plan, Source, parts_of, read_part
 from raycls.data.readers.columns import ITEM, USER
 from raycls.data.readers.formats import format_of, open_table
-from raycls.data.readers.parts import Part, find_parts
+from raycls.data.readers.parts import Part
 from raycls.data.readers.table import Cells, Table
 from raycls.data.readers.text import HEADER_ROWS, read_head, split_rows
 from raycls.data.readers.values import matches
 from raycls.errors import RayclsError
 from raycls.escaping import spreadsheet_text
-from raycls.storage import Place
 
 _FORMS = "Give one id a line, or a table with a column headed `item`."
 
 
-def read_item_list(place: Place, items: IdMap, users: IdMap, encoding: str = DETECTED.encoding) -> pd.DataFrame:
-    """Return `item`, and `user` if the file has such a column. Ids that raycls marked for spreadsheets are restored."""
+def read_item_list(source: Source, items: IdMap, users: IdMap, encoding: str = DETECTED.encoding) -> pd.DataFrame:
+    """Return `item`, and `user` if there is such a column. Ids that raycls marked for spreadsheets are restored."""
     layout, blocks = Layout(encoding=encoding), []
-    for part in find_parts(place):
-        table = _one_a_line(part, items, encoding) or open_table(part, layout, _is_header)
-        if not table.width:
+    for part in parts_of(source, "items"):
+        if not isinstance(part, Table):
+            part = _one_a_line(part, items, encoding) or open_table(part, layout, _is_header)
+        if not part.width:
             continue
-        headings = table.headings or []
-        if len([0] if table.width == 1 else ITEM.candidates(headings, layout)) != 1:
-            raise RayclsError(f"Cannot tell which column of {table.source} is the item. {_FORMS}")
-        roles = (USER, ITEM) if USER.candidates(headings, layout) else (ITEM,)
-        named = (
-            layout.model_copy(update={"item_column": "1"}) if table.width == 1 and not _is_header(headings) else layout
-        )
-        blocks += [block.rows for block in read_part(table, Plan(table.source, roles, named, {ITEM: 0}, 1))]
+        headings = part.headings or []
+        has_users = bool(USER.candidates(headings, layout))
+        if len([0] if part.width == 1 and not has_users else ITEM.candidates(headings, layout)) != 1:
+            raise RayclsError(f"Cannot tell which column of {part.source} is the item. {_FORMS}")
+        named = Layout(item_column="1") if part.width == 1 and not _is_header(headings) else layout
+        plan = Plan(part.source, (USER, ITEM) if has_users else (ITEM,), named, {ITEM: 0}, 1)
+        blocks += [block.rows for block in read_part(part, plan)]
     if len({tuple(block.column_names) for block in blocks}) > 1:
-        raise RayclsError(f"Some parts of {place} have a user column, and some do not.")
+        raise RayclsError(f"Some parts of {source} have a user column, and some do not.")
     rows = pa.concat_tables(blocks) if blocks else pa.schema({"item": pa.string()}).empty_table()
     known = {name: ids for name, ids in (("user", users), ("item", items)) if name in rows.column_names}
     return pd.DataFrame({name: unmarked(rows[name].combine_chunks(), ids) for name, ids in known.items()})

@@ -1,5 +1,6 @@
 """A column as ids or numbers. What can be read in two ways is refused, with its line."""
 
+import os
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -131,11 +132,12 @@ def given_ids(values: Any, name: str) -> pa.Array:
     """Read ids that were given in Python as a frame's ids are read, so that 7, 7.0 and a tensor's 7 all find "7"."""
     if isinstance(values, Mapping) or len(getattr(values, "shape", ())) > 1:
         raise RayclsError(f"`{name}` takes ids, such as one column of a frame, not a whole frame, matrix or mapping.")
-    if not isinstance(values, pa.Array | pa.ChunkedArray | pd.Series | pd.Index):
+    is_typed = isinstance(values, pd.Series | pd.Index | np.ndarray) and values.ndim == 1 and values.dtype != object
+    if not (is_typed or isinstance(values, pa.Array | pa.ChunkedArray)):
         is_one = not pd.api.types.is_list_like(values) or getattr(values, "ndim", 1) == 0
         values = [_one_id(value, name) for value in ([values] if is_one else values)]
     values = as_array(values)
-    if types.is_nested(values.type) or types.is_boolean(values.type):
+    if len(values) and (types.is_nested(values.type) or types.is_boolean(values.type)):
         raise RayclsError(f"`{name}` takes ids, not values such as {str(values[0])[:60]}.")
     ids = as_ids(Column(values, lambda row: f"`{name}`, row {row + 1}"))
     if matches(ids, "").any():
@@ -144,6 +146,8 @@ def given_ids(values: Any, name: str) -> pa.Array:
 
 
 def _one_id(value: Any, name: str) -> Any:
+    if type(value) is str:
+        return value
     if isinstance(value, pa.Scalar):
         value = value.as_py()
     if hasattr(value, "detach"):  # a tensor
@@ -151,7 +155,7 @@ def _one_id(value: Any, name: str) -> Any:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     is_fraction = isinstance(value, float | np.floating) and value % 1 > 0
-    if is_fraction or pd.api.types.is_list_like(value) or isinstance(value, bool | np.bool_):
+    if is_fraction or pd.api.types.is_list_like(value) or isinstance(value, bool | np.bool_ | os.PathLike):
         raise RayclsError(f"`{name}` takes ids as text or whole numbers, not {str(value)[:60]}.")
     return _as_texts([value])[0]
 

@@ -13,6 +13,8 @@ from raycls.data.readers.times import has_month_first
 from raycls.data.readers.values import refuse_thousands
 from raycls.errors import RayclsError
 
+RATED_ONE = "weight 1"
+
 
 def merge_clues(clues: Iterable[Clues]) -> Clues:
     """Keep the first example of each kind."""
@@ -43,7 +45,7 @@ class Verdict:
         if "label odd" in clues and plan.layout.label_column:
             raise RayclsError(f"{clues['label odd']} is no label. --label-column takes 1 for a like, 0 for a dislike.")
         scale = clues if scale is None else scale
-        zero_is_dislike = "weight 1" in scale and "weight scale" not in scale
+        zero_is_dislike = RATED_ONE in scale and "weight scale" not in scale
         return cls(has_month_first(clues), zero_is_dislike, "label odd" not in clues, plan.layout.min_rating)
 
     def apply(self, rows: pa.Table) -> Judged:

@@ -15,7 +15,7 @@ from raycls.models.scorers import Scorer
 from raycls.ops.sparse import Csr, inverse_power, normalise
 
 MAX_USERS = 20_000
-"""The solve holds two users × users matrices: 3.2 GB at this size."""
+"""Of those who have items. The solve holds two users × users matrices: 3.2 GB at this size."""
 UNFITTED_FRIEND_SCALE = 0.03
 """A newcomer's friends count even in a model fitted without any: as the default s does for a friend of ten others."""
 
@@ -42,23 +42,25 @@ class SocialRidgeSettings(Settings):
 @dataclass(frozen=True)
 class RidgeScorer(Scorer):
     hat: Tensor
-    """H, [users, users], with its diagonal zeroed unless `keep_self`."""
+    """H, [solved users, solved users], with its diagonal zeroed unless `keep_self`."""
     dropped_diagonal: Tensor
     mixing: Csr
-    """I + s_u Ŝ."""
+    """I + s_u Ŝ, [users, solved users]."""
     scored: Tensor
     """Whether each item is scored."""
     audiences: Csr
-    """[scored items, users]: the transpose of X D_i^(b+g)."""
+    """[scored items, solved users]: the transpose of X D_i^(b+g)."""
     kernel_rows: Csr
-    """[items, users]: turns a newcomer's items into their row of K / λ, up to their own degree."""
+    """[items, solved users]: turns a newcomer's items into their row of K / λ, up to their own degree."""
     friend_scale: Tensor
     powers: Tensor
     """a and p, for newcomers."""
+    solved: Tensor | None = None
+    """The rows of the users with items. The others' rows and columns of H would be 0. None is everyone."""
 
     def scores(self, users: np.ndarray) -> Tensor:
         """Ridge gives 0 to all that it knows nothing about, and there the popular items come first."""
-        item_shares = self.kernel_rows.offsets.diff().float() / len(self.hat)
+        item_shares = self.kernel_rows.offsets.diff().float() / len(self.friend_scale)
         return self.estimates(users).add_(item_shares, alpha=TIE_BREAK)
 
     def estimates(self, users: np.ndarray) -> Tensor:
@@ -73,6 +75,7 @@ class RidgeScorer(Scorer):
         history = inverse_power(1 + row_counts(items), history_power)[:, None]
         scale = self.friend_scale.where(self.friend_scale > 0, UNFITTED_FRIEND_SCALE)
         links = torch.tensor(normalise(friends, 0.5, 0).toarray() * history, device=device) * scale
+        links = links if self.solved is None else links[:, self.solved]
         return self._to_items(kernel * (1 - self.dropped_diagonal) + (links - kernel) @ self.hat)
 
     def _to_items(self, user_weights: Tensor) -> Tensor:
@@ -102,24 +105,32 @@ class SocialRidge(ClosedFormModel):
 
     @classmethod
     def check_size(cls, data: TrainingData, settings: SocialRidgeSettings) -> None:
-        if (users := data.interactions.shape[0]) > MAX_USERS:
+        if (users := np.count_nonzero(row_counts(data.interactions))) > MAX_USERS:
             raise RayclsError(
-                f"Social ridge holds a users × users matrix and takes at most {MAX_USERS:,} users; this data has "
-                f"{users:,}. Use social-rerank, clsrec or lightgcn, which grow linearly."
+                f"Social ridge holds a users × users matrix and takes at most {MAX_USERS:,} users with items; "
+                f"this data has {users:,}. Use social-rerank, clsrec or lightgcn, which grow linearly."
             )
 
+    @classmethod
+    def least_memory(cls, data: TrainingData, settings: SocialRidgeSettings) -> int:
+        return 2 * 4 * int(np.count_nonzero(row_counts(data.interactions))) ** 2
+
     def fit(self) -> RidgeScorer:
-        return fit_ridge(self.data, self.settings, self.context.device)
+        return fit_ridge(self.data, self.settings, self.context.device, compact=True)
 
 
-def fit_ridge(data: TrainingData, settings: SocialRidgeSettings, device: torch.device) -> RidgeScorer:
+def fit_ridge(
+    data: TrainingData, settings: SocialRidgeSettings, device: torch.device, compact: bool = False
+) -> RidgeScorer:
     users = data.interactions.shape[0]
     audience, history = data.interactions.sum(axis=0), row_counts(data.interactions)
-    profiles = normalise(data.interactions, settings.user_power, settings.item_power)
+    solved = np.flatnonzero(history) if compact else np.arange(users)
+    interactions = data.interactions[solved]
+    profiles = normalise(interactions, settings.user_power, settings.item_power)
     penalty = settings.ridge * float(np.square(profiles.data).sum()) / users
 
-    system = torch.empty(users, users, device=device)  # K / λ + I
-    for start in range(0, users, 1024):
+    system = torch.empty(len(solved), len(solved), device=device)  # K / λ + I
+    for start in range(0, len(solved), 1024):
         system[start : start + 1024] = torch.tensor((profiles[start : start + 1024] @ profiles.T).toarray() / penalty)
     system.diagonal().add_(1)
     system = torch.linalg.cholesky(system)
@@ -131,16 +142,16 @@ def fit_ridge(data: TrainingData, settings: SocialRidgeSettings, device: torch.d
     weight = settings.friend_weight * float(1 + history.mean()) ** settings.history_power
     by_user = sparse.diags_array(weight * inverse_power(1 + history, settings.history_power))
     scored = audience >= settings.min_audience
-    audiences = normalise(data.interactions, settings.user_power, -settings.popularity_power)[:, scored].T
+    audiences = normalise(interactions, settings.user_power, -settings.popularity_power)[:, scored].T
+    mixing = sparse.csr_array(sparse.eye_array(users, dtype=np.float32) + by_user @ normalise(data.friends))
     return RidgeScorer(
         hat=hat,
         dropped_diagonal=dropped_diagonal,
-        mixing=Csr.of(sparse.eye_array(users, dtype=np.float32) + by_user @ normalise(data.friends), device),
+        mixing=Csr.of(mixing[:, solved], device),
         scored=torch.tensor(scored, device=device),
         audiences=Csr.of(audiences, device),
-        kernel_rows=Csr.of(
-            normalise(data.interactions, settings.user_power, 2 * settings.item_power).T / penalty, device
-        ),
+        kernel_rows=Csr.of(normalise(interactions, settings.user_power, 2 * settings.item_power).T / penalty, device),
         friend_scale=torch.tensor(weight * inverse_power(1 + row_counts(data.friends), 0.5), device=device),
         powers=torch.tensor([settings.user_power, settings.history_power]),
+        solved=torch.tensor(solved, device=device),
     )
