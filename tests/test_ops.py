@@ -64,7 +64,9 @@ def test_the_data_has_items_with_no_user_one_user_and_several():
 @pytest.mark.parametrize("hidden", [[], [0, 1, 1, *range(5, DATA.interactions.nnz, 3)]], ids=["whole", "hidden"])
 @pytest.mark.parametrize("layer_zero", [True, False])
 @pytest.mark.parametrize("layers", [1, 2, 3, 4])
-def test_layer_mean(layers, layer_zero, hidden):
+@pytest.mark.parametrize(("private_share", "asked"), [(0, ITEMS), (1, ITEMS), (1, ITEMS[-9:])])
+def test_layer_mean(layers, layer_zero, hidden, private_share, asked, monkeypatch):
+    monkeypatch.setattr("raycls.ops.graph.PRIVATE_SHARE", private_share)
     graph, matrix = InteractionGraph(normalise(DATA.interactions), CPU), hat(R)
     if hidden:
         graph = graph.without(torch.tensor(hidden))
@@ -72,8 +74,8 @@ def test_layer_mean(layers, layer_zero, hidden):
         matrix /= 1 - len(set(hidden)) / R.sum()
     inputs = tables((30, 5), (40, 5))
     users, items = dense_layer_mean(matrix, *inputs, layers, layer_zero)
-    fast = graph.layer_mean(*inputs, ITEMS, layers, layer_zero)
-    assert_same_values_and_gradients(fast, (users, items[ITEMS]), inputs)
+    fast = graph.layer_mean(*inputs, asked, layers, layer_zero)
+    assert_same_values_and_gradients(fast, (users, items[asked]), inputs)
 
 
 @pytest.mark.parametrize("held", [np.eye(4, 6), np.ones((4, 6))], ids=["no shared item", "no private item"])

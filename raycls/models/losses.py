@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -58,6 +60,8 @@ class Batch:
     """Each user once."""
     owners: Tensor
     """For each row, its user's place in `distinct_users`."""
+    starts: Tensor
+    """For each of `distinct_users`, their first row."""
     side_users: Tensor
     """The users that `side_loss` is given: all of `distinct_users`, or a sample if the model sets `side_users`."""
     epoch: int
@@ -91,12 +95,29 @@ def bpr_loss(items: Tensor, batch: Batch) -> Staged:
 
 def softmax_loss(items: Tensor, batch: Batch) -> Staged:
     """Stage the weighted mean of log(1 + rivals · mean exp(negative's score - the user's mean positive score))."""
-    (positives, negatives), mine = batch.split(items), batch.mine
+    mine = batch.mine
     # Only the mean of a user's positives counts, so they are added up before the workers exchange them.
-    summed = positives.new_zeros(len(batch.distinct_users), items.shape[1]).index_add_(0, batch.owners, positives)
+    summed, negatives = _SumByOwner.apply(items, batch)
 
     def finish(users: Tensor, summed: Tensor, negatives: Tensor) -> Tensor:
         against = log_sum_exp_dots(users, negatives, batch.shared_offsets, mine.seen_negatives)
         return F.softplus(against - (users * summed).sum(1) / mine.row_counts) @ (mine.weights * mine.row_counts)
 
     return [(summed, batch.users_by_worker), (negatives, None)], finish
+
+
+class _SumByOwner(torch.autograd.Function):
+    """Each user's sum of positives, and the negatives. Autograd would scatter the one and then copy both."""
+
+    @staticmethod
+    def forward(ctx: Any, items: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+        ctx.owners, (positives, negatives) = batch.owners, batch.split(items)
+        rows = torch.arange(len(positives), device=items.device)
+        return F.embedding_bag(rows, positives.detach().contiguous(), batch.starts, mode="sum"), negatives.clone()
+
+    @staticmethod
+    def backward(ctx: Any, of_sums: Tensor, of_negatives: Tensor) -> tuple[Tensor, None]:
+        gradient = of_sums.new_empty(len(ctx.owners) + len(of_negatives), of_sums.shape[1])
+        torch.index_select(of_sums, 0, ctx.owners, out=gradient[: len(ctx.owners)])
+        gradient[len(ctx.owners) :] = of_negatives
+        return gradient, None

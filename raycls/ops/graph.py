@@ -1,7 +1,7 @@
 """Propagation over the interaction graph, carried out among the users.
 
 With R the weighted users × items matrix, user layer l is R Rᵀ times user layer l - 2, and item layer l is Rᵀ times
-user layer l - 1. So the item table is read once, and no layer over the whole catalogue is formed. Most items have
+user layer l - 1. So the item table is read once, and no layer over the whole catalogue is formed. Many items have
 one user, and add only to the diagonal of R Rᵀ; the products run over the other, shared items.
 """
 
@@ -16,13 +16,17 @@ from torch.nn import functional as F
 
 from raycls.ops.sparse import Operator
 
+PRIVATE_SHARE = 0.3
+"""With fewer items of one user than this, setting them apart costs more passes over the users than it saves."""
+
 
 class InteractionGraph:
     def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
         users, items = matrix.tocoo().coords
         degrees = np.bincount(items, minlength=matrix.shape[1])
-        shared = _in_runs_by_size(np.flatnonzero(degrees > 1), degrees)
-        private_edges = np.flatnonzero(degrees[items] == 1)
+        is_shared = (degrees > 1) | (np.count_nonzero(degrees <= 1) < PRIVATE_SHARE * len(degrees))
+        shared = _in_runs_by_size(np.flatnonzero(is_shared), degrees)
+        private_edges, self._has_private = np.flatnonzero(~is_shared[items]), not is_shared.all()
 
         # Where `to_items` finds each item: a shared item has a row of its own, a private one takes its user's.
         source = np.zeros(len(degrees), np.int64)
@@ -38,7 +42,7 @@ class InteractionGraph:
         self._shared_edges = torch.tensor(of_shared.data, device=device)
         self._source, self._only_edge, self._is_shared, self._private_edges, self._private_users = (
             torch.tensor(array, device=device)
-            for array in (source, only_edge, degrees > 1, private_edges, users[private_edges].astype(np.int64))
+            for array in (source, only_edge, is_shared, private_edges, users[private_edges].astype(np.int64))
         )
         self._users = matrix.shape[0]
         self._set_weights(torch.tensor(matrix.data, device=device))
@@ -71,10 +75,13 @@ class InteractionGraph:
 
     def through_items(self, users: Tensor) -> Tensor:
         """R Rᵀ · users."""
-        return torch.addcmul(self._shared @ (self._shared.T @ users), self._diagonal, users)
+        shared = self._shared @ (self._shared.T @ users)
+        return shared.add_(self._diagonal * users) if self._has_private else shared
 
     def to_items(self, users: Tensor, items: Tensor) -> Tensor:
         """The rows of Rᵀ · users for `items`."""
+        if not self._has_private:
+            return (self._shared.T @ users).index_select(0, self._source.index_select(0, items))
         source, only_edge, is_shared = (
             by_item.index_select(0, items) for by_item in (self._source, self._only_edge, self._is_shared)
         )
@@ -85,19 +92,19 @@ class InteractionGraph:
         self, user_table: Tensor, item_table: Tensor, items: Tensor, layers: int, layer_zero: bool
     ) -> tuple[Tensor, Tensor]:
         """LightGCN's mean over layers for all users and for `items`. Without layer 0 the divisor stays layers + 1."""
-        first, own_rows = self.from_items(item_table, items)
+        share, is_few = 1 / (layers + 1), self._has_private or len(items) < len(item_table) // 2
+        first, own_rows = self._all.product_and_rows(item_table, items if is_few else None)
         user_layers = [user_table, first]
         while len(user_layers) <= layers:
-            if len(user_layers) == layers:
-                user_layers.append(self.through_items(user_layers[-2]))
-            else:  # two layers side by side share one pass over the indices
-                user_layers += self.through_items(torch.cat(user_layers[-2:], dim=1)).chunk(2, dim=1)
-        share = 1 / (layers + 1)
-        inner = sum(user_layers[1:-1], user_table)  # layers 0 to L - 1
-        users, item_rows = inner + user_layers[-1], self.to_items(inner * share, items)
-        if layer_zero:
-            return users * share, item_rows.add(own_rows, alpha=share)
-        return (users - user_table) * share, item_rows
+            user_layers.append(self.through_items(user_layers[-2]))
+        inner = sum(user_layers[1:-1], user_table) * share  # layers 0 to L - 1
+        users = torch.add(inner, user_layers[-1], alpha=share)
+        if not layer_zero:
+            return users.sub_(user_table, alpha=share), self.to_items(inner, items)
+        if is_few:
+            return users, self.to_items(inner, items).add_(own_rows, alpha=share)
+        # With more rows asked for than there are items, it is cheaper to finish the catalogue and gather once.
+        return users, (self._all.T @ inner).add_(item_table, alpha=share).index_select(0, items)
 
 
 def _in_runs_by_size(items: np.ndarray, sizes: np.ndarray, runs: int = 16) -> np.ndarray:
@@ -108,7 +115,7 @@ def _in_runs_by_size(items: np.ndarray, sizes: np.ndarray, runs: int = 16) -> np
 
 def power_mean(operator: Operator, table: Tensor, layers: int) -> Tensor:
     """The mean of operator^l · table for l from 0 to `layers`, by Horner's rule."""
-    total = table
+    total = share = table * (1 / (layers + 1))
     for _ in range(layers):
-        total = table + operator @ total
-    return total / (layers + 1)
+        total = (operator @ total).add_(share)
+    return total

@@ -77,6 +77,7 @@ class Batcher:
             items=np.concatenate([positives, shared if count else negatives]),
             distinct_users=distinct,
             owners=owners,
+            starts=np.flatnonzero(is_first),
             side_users=distinct if self.model.side_users is None else sample(distinct, self.model.side_users),
             my_owners=owners[my_rows] - my_users.start,
             my_seen=self._seen(distinct[my_users], shared),

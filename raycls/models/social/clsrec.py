@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from raycls.data.dataset import TrainingData, row_counts
 from raycls.models.base import Embeddings, GraphModel
 from raycls.models.baselines.lightgcn import LightGCN, LightGCNSettings
 from raycls.ops.graph import power_mean
-from raycls.ops.losses import info_nce
+from raycls.ops.losses import LOG2_E, info_nce
 from raycls.ops.sparse import Operator, normalise
 from raycls.ops.spectrum import top_singular_vectors
 
@@ -106,12 +107,11 @@ class CLSRec(GraphModel):
     def head(self, views: Sequence[Tensor], users: Tensor) -> Tensor:
         behaviour, social = views
         of_behaviour, of_social = self.part_weights(users).unbind(1)
-        if self.settings.distillation:
-            of_behaviour = distil(
-                of_behaviour, self.attend_behaviour(social) * behaviour, self.settings.behaviour_threshold
-            )
-            of_social = distil(of_social, self.attend_social(behaviour) * social, self.settings.social_threshold)
-        return torch.addcmul(behaviour * of_behaviour, social, of_social)
+        if not self.settings.distillation:
+            return behaviour * of_behaviour + social * of_social
+        thresholds = self.settings.behaviour_threshold, self.settings.social_threshold
+        from_behaviour = distil(behaviour, social, self.attend_behaviour.weight, of_behaviour, thresholds[0])
+        return from_behaviour.add_(distil(social, behaviour, self.attend_social.weight, of_social, thresholds[1]))
 
     def part_weights(self, users: Tensor) -> Tensor:
         """[users, behaviour or social, whole or aligned or specific], summing to 1 for each user."""
@@ -124,26 +124,43 @@ class CLSRec(GraphModel):
         return {"social_weight": self.part_weights(everyone)[:, 1].sum(1)}
 
 
-def distil(weights: Tensor, affinity: Tensor, threshold: float) -> Tensor:
-    """[users, dim]: each dimension's weight as part of the whole, plus its weight as aligned or as specific."""
+def distil(interest: Tensor, other: Tensor, attention: Tensor, weights: Tensor, threshold: float) -> Tensor:
+    """Return the weighted sum of an interest's whole, aligned and specific parts, given the other interest and W."""
     whole, aligned, specific = weights.split(1, dim=1)
-    # tanh x = 2σ(2x) - 1, softmax ignores the 1, and torch's sigmoid can be ten times as fast as its tanh.
-    attention = (2 * (2 * affinity).sigmoid()).softmax(1)
-    is_aligned = _StraightThroughMask.apply(attention, threshold)
-    return whole + specific + (aligned - specific) * is_aligned
+    return _Distil.apply(interest, other, attention, whole + specific, aligned - specific, threshold)
 
 
-class _StraightThroughMask(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, attention: Tensor, threshold: float) -> Tensor:
-        margin = (attention * attention.shape[1]).sub_(threshold)
-        ctx.save_for_backward((margin * MASK_SLOPE).sigmoid_())
-        return margin.ge_(0)
+class _Distil(torch.autograd.Function):
+    """interest ⊙ (base + extra · mask), with a straight-through mask. By hand it takes half of autograd's passes.
+
+    tanh x = 2σ(2x) - 1, softmax ignores the 1, and torch's sigmoid can be ten times as fast as its tanh.
+    """
 
     @staticmethod
-    def backward(ctx: torch.autograd.function.BackwardCFunction, gradient: Tensor) -> tuple[Tensor, None]:
-        (soft,) = ctx.saved_tensors
-        return torch.ops.aten.sigmoid_backward(gradient, soft).mul_(MASK_SLOPE * soft.shape[1]), None
+    def forward(
+        ctx: Any, interest: Tensor, other: Tensor, attention: Tensor, base: Tensor, extra: Tensor, threshold: float
+    ) -> Tensor:
+        projected, dim = other @ (2 * attention.T), interest.shape[1]
+        squashed = (projected * interest).sigmoid_()
+        shares = (squashed * (2 * LOG2_E)).exp2_()
+        shares.mul_(shares.sum(1, keepdim=True).reciprocal_().mul_(dim))  # the softmax, in units of 1 / dim
+        margins = shares - threshold
+        soft, mask = (margins * MASK_SLOPE).sigmoid_(), margins.ge_(0)
+        factors = (mask * extra).add_(base)
+        ctx.save_for_backward(interest, other, attention, extra, projected, squashed, shares, soft, mask, factors)
+        return interest * factors
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        interest, other, attention, extra, projected, squashed, shares, soft, mask, factors = ctx.saved_tensors
+        of_factors = gradient * interest
+        of_base, of_extra = of_factors.sum(1, keepdim=True), (of_factors * mask).sum(1, keepdim=True)
+        of_logits = torch.ops.aten.sigmoid_backward(of_factors, soft).mul_(shares)
+        of_logits.sub_(torch.mul(shares, of_logits.mean(1, keepdim=True), out=of_factors))
+        of_products = torch.ops.aten.sigmoid_backward(of_logits.mul_(extra * (2 * MASK_SLOPE)), squashed)
+        of_interest = (gradient * factors).add_(torch.mul(of_products, projected, out=of_factors))
+        of_projected = of_products.mul_(interest)
+        return of_interest, of_projected @ (2 * attention), 2 * (of_projected.T @ other), of_base, of_extra, None
 
 
 def user_features(data: TrainingData) -> np.ndarray:
