@@ -17,12 +17,14 @@ from raycls.data.named import NAMED, load_named
 from raycls.errors import RayclsError
 from raycls.experiments.choice import FitOptions, fit_dataset
 from raycls.experiments.clock import Clock
+from raycls.experiments.ingest import part_reader
 from raycls.experiments.problem import Problem
 from raycls.experiments.records import Run, run_folder
 from raycls.experiments.run import Experiment
 from raycls.experiments.stored import stored_run
 from raycls.models.model import Model
 from raycls.models.registry import model_name, resolve_settings
+from raycls.ops.workers import Workers
 from raycls.recommender.folder import read_manifest
 from raycls.recommender.recommender import Recommender
 from raycls.storage import Location, Place, results_folder
@@ -66,6 +68,7 @@ def fit(
     time_limit: float | None = None,
     try_: str | Sequence[str] = (),
     like: Recommender | Place | None = None,
+    workers: int = 1,
     **layout: Any,
 ) -> Recommender:
     """Choose a model on validation, measure what friends add, and refit on everything.
@@ -83,12 +86,14 @@ def fit(
         time_limit: The seconds in which to find the best model. Time to spare goes on its settings.
         try_: Further models to compare.
         like: A model, or its folder, whose choices are taken for one fit on this data.
+        workers: How many Ray Data tasks read the files and work through the users. Small work starts no Ray.
         **layout: Column options, such as `user_column="who"` or `min_rating=4`.
     """
     options, min_rating = fit_options(model, settings, split, seed, quick, time_limit, try_, like)
     reading = Layout.parse({"min_rating": min_rating} | layout, "option")
-    dataset = own_dataset("data", interactions, friends, test, reading, validation)
-    return fit_dataset(dataset, options, Runtime())
+    with Workers(workers) as block_map:
+        dataset = own_dataset("data", interactions, friends, test, reading, validation, part_reader(block_map))
+        return fit_dataset(dataset, options, Runtime(block_map=block_map))
 
 
 def fit_options(

@@ -19,6 +19,7 @@ from raycls.errors import RayclsError, StoreError
 
 Place = str | os.PathLike[str]
 _STAGED = ".partial-"
+_IN_RAY_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,11 @@ class Location:
         text = os.fspath(place)
         if "://" not in text:
             return cls(fs.LocalFileSystem(), Path(text).expanduser().resolve().as_posix())
+        uri = text
+        if text.startswith("s3://"):  # a small file then takes one request, in place of three
+            uri += f"{'&' if '?' in text else '?'}allow_delayed_open=true"
         try:
-            filesystem, path = fs.FileSystem.from_uri(text)
+            filesystem, path = fs.FileSystem.from_uri(uri)
         except (pa.ArrowInvalid, OSError) as error:
             raise RayclsError(f"Cannot open {text}: {error}") from None
         scheme = "" if isinstance(filesystem, fs.LocalFileSystem) else text.partition("://")[0] + "://"
@@ -91,7 +95,7 @@ class Location:
     @contextmanager
     def writing(self, like: "Location | None" = None) -> Iterator[BinaryIO]:
         """Give a stream that replaces this file if the block ends well. It keeps its permissions, or takes `like`'s."""
-        self.filesystem.create_dir(self.parent.path)
+        self._make_parent()
         if not self.is_local:  # an object store shows an upload once it is closed, even one that broke off
             with TemporaryFile() as whole:
                 yield whole
@@ -110,7 +114,7 @@ class Location:
 
     def write_folder(self, files: Mapping[str, bytes]) -> None:
         """Create this folder whole. Object stores cannot rename, so there the last file marks it complete."""
-        self.filesystem.create_dir(self.parent.path)
+        self._make_parent()
         with self._staging(Path.mkdir) if self.is_local else nullcontext() as staged:
             for name, content in files.items():
                 ((Location.of(staged) if staged else self) / name).write(content)
@@ -134,6 +138,11 @@ class Location:
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             (self.filesystem.delete_dir if self.is_folder() else self.filesystem.delete_file)(self.path)
+
+    def _make_parent(self) -> None:
+        """A bucket has no folders. Making them costs a request for each ancestor, and needs rights on all of them."""
+        if self.filesystem.type_name not in ("s3", "gcs"):
+            self.filesystem.create_dir(self.parent.path)
 
     @contextmanager
     def _staging(self, create: Callable[[Path], None]) -> Iterator[Path]:
@@ -175,12 +184,19 @@ def _lock(path: Path, waits: bool = True) -> Iterator[bool]:
 
 def results_folder(place: str | None) -> Location:
     """Where a command's results go. A Ray job runs in a cache that nobody sees again, so it uses a lasting folder."""
-    in_ray_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-    default = Location.of(os.environ.get("RAYCLS_RESULTS") or ("~/raycls-results" if in_ray_job else "results"))
-    if place is None:
-        return default
-    is_relative = "://" not in place and not Path(place).expanduser().is_absolute()
-    return default / Path(place).as_posix() if in_ray_job and is_relative else Location.of(place)
+    return Location.of(_default_results() if place is None else lasting(place))
+
+
+def lasting(place: str) -> str:
+    """Return the place itself, except that a Ray job takes a relative one from its results folder."""
+    if _IN_RAY_JOB not in os.environ or "://" in place or Path(place).expanduser().is_absolute():
+        return place
+    folder, mark, options = _default_results().partition("?")
+    return f"{folder.rstrip('/')}/{Path(place).as_posix()}{mark}{options}"
+
+
+def _default_results() -> str:
+    return os.environ.get("RAYCLS_RESULTS") or ("~/raycls-results" if _IN_RAY_JOB in os.environ else "results")
 
 
 def work_folder(results: Location) -> Location:

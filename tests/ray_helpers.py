@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import pytest
 import yaml
+from tensorboardX.proto.event_pb2 import Event
 
 from raycls.experiments.plan import make_plan
 from raycls.experiments.records import load_runs
@@ -22,6 +24,7 @@ from raycls.training.runtime import Runtime
 ROOT = Path(__file__).parents[1]
 PATIENCE = 300
 SMALL = {"dim": 16, "shared_negatives": 64, "steps_per_epoch": 4, "learning_rate": 0.01}
+LONG_ENOUGH = SMALL | {"max_epochs": 30, "validate_every": 10, "l2": 1e-4}
 
 
 def sweep_of(*models, **keys):
@@ -29,16 +32,16 @@ def sweep_of(*models, **keys):
 
 
 class Driver:
-    """`jobs/sweep.py`, whose processes can be told from all others by a mark in their environment."""
+    """`jobs/sweep.py` or another command, whose processes can be told from others by a mark in their environment."""
 
-    def __init__(self, folder, sweep, before=(), env=None):
+    def __init__(self, folder, sweep, before=(), env=None, command=None):
         self.mark, self.results = uuid.uuid4().hex, folder / "results"
         file, self.out, self.err = (folder / f"{self.mark}.{ending}" for ending in ("yaml", "out", "err"))
         file.write_text(yaml.safe_dump(sweep))
         marked = {"SWEEP_MARK": self.mark, "PYTHONPATH": str(ROOT), "SPT_NOENV": "1"}
         with self.out.open("w") as out, self.err.open("w") as err:
             self.process = subprocess.Popen(
-                [*before, sys.executable, ROOT / "jobs/sweep.py", file, "--out", self.results],
+                [*before, sys.executable, *(command or [ROOT / "jobs/sweep.py", file, "--out", self.results])],
                 env=os.environ | marked | (env or {}),
                 stdout=out,
                 stderr=err,
@@ -73,12 +76,35 @@ def wait_until(condition, what):
     return found
 
 
-def wait_for_checkpoint(results, phase):
-    return wait_until(lambda: list(results.glob(f".work/checkpoints/*.{phase}.safetensors")), f"a {phase} checkpoint")
+def wait_for_checkpoint(results, phase, run=""):
+    pattern = f".work/checkpoints/{run}*.{phase}.safetensors"
+    return wait_until(lambda: list(results.glob(pattern)), f"a {phase} checkpoint")
 
 
 def losses(record):
     return [point.loss for point in record.curve if point.epoch]
+
+
+def read_curve(folder):
+    """Return each tag's values by epoch. An event file is a series of lengths, events and checksums."""
+    curve = defaultdict(dict)
+    for content in (file.read() for file in Location.of(folder).children()):
+        while content:
+            size = int.from_bytes(content[:8], "little")
+            event, content = Event.FromString(content[12 : 12 + size]), content[16 + size :]
+            for value in event.summary.value:
+                curve[value.tag.removeprefix("ray/tune/")][event.step] = value.simple_value
+    return dict(curve)
+
+
+def assert_curves(results, record):
+    """TensorBoard has every epoch of every loss term, and agrees with the record."""
+    select, train = (read_curve(f"{results}/curves/{record.name}/{phase}") for phase in ("select", "train"))
+    assert train.keys() == {"total_loss", *(f"loss/{name}" for name in record.losses)}
+    assert sorted(train["total_loss"]) == list(range(1, record.epochs + 1))
+    assert {name: train[f"loss/{name}"][record.epochs] for name in record.losses} == pytest.approx(record.losses)
+    last = record.curve[-1]
+    assert record.chosen or select["validation_ndcg_at_10"][last.epoch] == pytest.approx(last.validation)
 
 
 def assert_undisturbed(results, sweep, tolerance=1e-3):

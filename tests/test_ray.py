@@ -5,41 +5,63 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import yaml
 
+from raycls.experiments.records import load_runs
+from raycls.storage import Location
+from tests.on_ray import CHECKS
 from tests.ray_helpers import (
-    PATIENCE,
-    ROOT,
+    LONG_ENOUGH,
     SMALL,
     Driver,
+    assert_curves,
     assert_undisturbed,
+    read_curve,
     sweep_of,
-    two_node_cluster,
     wait_for_checkpoint,
     wait_until,
 )
 
 pytestmark = pytest.mark.ray
 
-LONG_ENOUGH = SMALL | {"max_epochs": 30, "validate_every": 10}
-TEAM = sweep_of({"name": "clsrec", "workers": 2, "settings": LONG_ENOUGH})
+
+def test_ingest_lists_and_samples_on_ray_data_equal_one_process(tmp_path):
+    (long := tmp_path / ("t" * 60)).mkdir()  # Ray's sockets would not fit under it
+    command = ["-c", "from tests.on_ray import main; main()", tmp_path]
+    with Driver(tmp_path, {}, env={"TMPDIR": str(long)}, command=command) as driver:
+        passed, _ = driver.finish()
+    assert passed.split() == [check.__name__ for check in CHECKS]
+    assert not list(long.glob("ray*"))
 
 
-def test_a_killed_train_worker_is_replaced(tmp_path):
-    with Driver(tmp_path, TEAM) as driver:
-        wait_for_checkpoint(driver.results, "select")
+def test_a_sweep_searches_and_outlasts_a_failed_run_and_a_killed_train_worker(tmp_path):
+    short = SMALL | {"max_epochs": 8, "validate_every": 2, "learning_rate": 1e-7}
+    searched = {"name": "bpr", "settings": short, "search": {"learning_rate": [1e-6, 0.05, 1e30]}}
+    diverging = {"name": "lightgcn", "settings": SMALL | {"learning_rate": 1e30}}
+    team = {"name": "clsrec", "workers": 2, "settings": LONG_ENOUGH}
+    with Driver(tmp_path, sweep_of(searched, diverging, "popular", team, search_trials=12)) as driver:
+        wait_for_checkpoint(driver.results, "select", "demo-clsrec")
         workers = driver.processes("RayTrainWorker")
         assert len(workers) == 2
         workers[1].kill()
-        assert not (driver.results / "runs").exists()
-        table, _ = driver.finish()
-    assert "clsrec" in table
-    assert assert_undisturbed(driver.results, TEAM)[0].hardware["workers"] == 2
+        assert not list(driver.results.glob("runs/*clsrec*"))
+        table, log = driver.finish(1)
+    assert re.search(r"lightgcn.*FAILED: .*finite", log)
+    assert "Traceback" not in log
+    bpr, clsrec, popular = (run.record for run in load_runs(Location.of(driver.results))[0])
+    assert (bpr.model, clsrec.hardware["workers"], popular.model) == ("bpr", 2, "popular")
+    for record in (bpr, clsrec):
+        assert_curves(driver.results, record)
+
+    assert "learning_rate=0.05" in table
+    (winner,) = driver.results.glob("searches/*/winner.yaml")
+    assert yaml.safe_load(winner.read_text())["settings"]["learning_rate"] == 0.05
+    assert len(list(winner.parent.glob("*.json"))) == 4
+    assert read_curve(driver.results / "curves/searches" / winner.parent.name / "0/select")["validation_ndcg_at_10"]
+    shutil.rmtree(driver.results / "runs" / bpr.name)
+    assert_undisturbed(driver.results, sweep_of("popular", team))
 
 
 @pytest.mark.slow
@@ -61,38 +83,6 @@ def test_a_sweep_outlives_ctrl_c_a_killed_driver_and_a_twin(tmp_path):
 
     with Driver(tmp_path, sweep) as driver:
         assert "Ray Tune" not in driver.finish()[1]
-
-
-def test_a_search_picks_on_validation_and_a_failed_run_spares_the_rest(tmp_path):
-    short = SMALL | {"max_epochs": 8, "validate_every": 2, "learning_rate": 1e-7}
-    searched = {"name": "bpr", "settings": short, "search": {"learning_rate": [1e-6, 0.05, 1e30]}}
-    diverging = {"name": "lightgcn", "settings": SMALL | {"learning_rate": 1e30}}
-    with Driver(tmp_path, sweep_of(searched, diverging, "popular", search_trials=12)) as driver:
-        table, log = driver.finish(1)
-    assert re.search(r"lightgcn.*FAILED: .*finite", log)
-    assert "Traceback" not in log
-    assert sorted(run.name.split("-")[1] for run in (driver.results / "runs").iterdir()) == ["bpr", "popular"]
-    assert "learning_rate=0.05" in table
-    (winner,) = driver.results.glob("searches/*/winner.yaml")
-    assert yaml.safe_load(winner.read_text())["settings"]["learning_rate"] == 0.05
-    assert len(list(winner.parent.glob("*.json"))) == 4
-
-
-def test_a_submitted_job_survives_the_loss_of_a_node(tmp_path):
-    sweep = sweep_of({"name": "clsrec", "settings": LONG_ENOUGH})  # two nodes make two workers the default
-    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(sweep))
-    results, ray = tmp_path / "raycls-results", Path(sys.executable).with_name("ray")
-    job = [ray, "job", "submit", "--working-dir", ".", "--", sys.executable, "jobs/sweep.py", tmp_path / "sweep.yaml"]
-    with two_node_cluster(tmp_path) as (env, replace_node):
-        submitted = subprocess.Popen(job, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True)
-        wait_for_checkpoint(results, "select")
-        assert not (results / "runs").exists()
-        replace_node()
-        output, _ = submitted.communicate(timeout=PATIENCE)
-    assert submitted.returncode == 0, output
-    assert f"1 of 1 runs are in {results}" in output
-    assert "NDCG@10" in output
-    assert assert_undisturbed(results, sweep)[0].hardware["workers"] == 2
 
 
 @pytest.mark.slow

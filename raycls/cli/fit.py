@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from raycls.cli.options import data_options, single_option
+from raycls.cli.options import data_options, single_option, workers_option
 
 if TYPE_CHECKING:
     from raycls.data.sources import OwnFiles
@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change a setting of MODEL.")
 @click.option("--split", metavar="NAME", help="How to hold pairs out, such as random, temporal or cold-start.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="Seeds split and training [0].")
+@workers_option
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def fit(source: "str | OwnFiles", out: str, assignments: tuple[str, ...], as_json: bool, **choices: Any) -> None:
+def fit(
+    source: "str | OwnFiles", out: str, assignments: tuple[str, ...], workers: int | None, as_json: bool, **choices: Any
+) -> None:
     """Choose a model, say what friends add, and save it.
 
     Without MODEL, social-rerank is checked against simpler models on validation. The best is refitted on all the data.
@@ -31,13 +34,19 @@ def fit(source: "str | OwnFiles", out: str, assignments: tuple[str, ...], as_jso
     from raycls.config import parse_assignments
     from raycls.data.sources import load_dataset
     from raycls.experiments.choice import fit_dataset
+    from raycls.experiments.ingest import part_reader
+    from raycls.ops.workers import Workers
     from raycls.recommender.folder import check_destination
+    from raycls.storage import lasting
     from raycls.training.runtime import Runtime
 
+    choices["like"] = choices["like"] and lasting(choices["like"])
     options, min_rating = fit_options(settings=parse_assignments(assignments), **choices)
+    out = lasting(out)
     check_destination(out)
     if not isinstance(source, str) and source.min_rating is None:
         source = source.model_copy(update={"min_rating": min_rating})
-    fitted = fit_dataset(load_dataset(source), options, Runtime())
+    with Workers(workers or 1) as block_map:
+        fitted = fit_dataset(load_dataset(source, part_reader(block_map)), options, Runtime(block_map=block_map))
     fitted.save(out)
     click.echo(fitted.findings.model_dump_json() if as_json else fitted.findings)

@@ -42,6 +42,14 @@ def single_option(*names: str, **details: Any) -> Callable[..., Any]:
     return click.option(*names, multiple=True, callback=at_most_once, **details)
 
 
+workers_option = click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Ray workers for large work, here or at RAY_ADDRESS.",
+)
+
+
 def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the data options, and hand the command their outcome as `source: str | OwnFiles`."""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from raycls.cli.options import OWN_FILE_OPTIONS, single_option
+from raycls.cli.options import OWN_FILE_OPTIONS, single_option, workers_option
 from raycls.errors import RayclsError
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def list_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @click.option("--include-seen", is_flag=True, help="Allow items that the user already likes.")
 @single_option("--interactions", metavar="FILE", help="Items that training did not see, of newcomers or known users.")
 @single_option("--friends", metavar="FILE", help="Friendships that training did not see.")
+@workers_option
 @layout_options
 def recommend(
     folder: str,
@@ -59,19 +60,29 @@ def recommend(
     only: str | None,
     exact_ids: bool,
     modules: tuple[str, ...],
+    workers: int | None,
     **options: Any,
 ) -> None:
     """List unseen items as user,rank,item,score,source.
 
     By default for every known user, or with --interactions, --friends or --only for the people in those files.
+    With --workers, --out may be a folder, which gets Parquet parts. Run a killed job again, and it carries on.
     """
-    from raycls.ops.blocks import map_here
+    from raycls.ops.workers import Workers
+    from raycls.recommender.output import FILE_ENDINGS
+    from raycls.recommender.parts import write_parts
+    from raycls.storage import Location, lasting
 
+    folder, out = lasting(folder), out and lasting(out)
     inputs = (*exclude, only, *(options[key] for key in ("interactions", "friends", "item_names")))
     given = {key: value for key, value in options.items() if value is not None}
     given |= {"exclude": list(map(_File, exclude)) or None, "items": None if only is None else _File(only)}
     listing = _open(folder, modules, out, inputs).listing(users or None, n, **given)
-    _write(map_here(type(listing).table, listing, listing.blocks), listing.schema, out, exact_ids)
+    with Workers(workers or 1) as block_map:
+        if workers and out and not out.lower().endswith(FILE_ENDINGS):
+            write_parts(listing, Location.of(out), block_map)
+        else:
+            _write(block_map(type(listing).table, listing, listing.blocks), listing.schema, out, exact_ids)
 
 
 @click.command()

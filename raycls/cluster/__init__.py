@@ -3,20 +3,25 @@
 import os
 import secrets
 import sys
+from unittest.mock import patch
 
-# Ray reads these when it is imported. With RAY_ADDRESS, or inside a Ray worker, the cluster's own settings hold.
+LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, binds loopback only on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled:",
+    "RAY_ENABLE_AUTO_CONNECT": "0",  # or a leftover Data thread starts a stock Ray after shutdown
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # given here, so that no token file is left in the user's home
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_enable_metrics_collection": "0",
+    "RAY_worker_niceness": "0",  # at the default of 15, any other busy program starves the training
+    "RAY_idle_worker_killing_time_threshold_ms": "600000",  # a new Data worker costs seconds of imports
+}
+"""The environment of a private Ray. It is in force while Ray is imported, and while that Ray runs."""
+
+# With RAY_ADDRESS, or inside a Ray worker, the cluster's own settings hold.
 IS_CONFINED = "RAY_ADDRESS" not in os.environ and "ray" not in sys.modules
 if IS_CONFINED:
-    os.environ.update(
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite its name, binds loopback only on Linux too
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_USAGE_STATS_REPORT_URL="disabled:",
-        RAY_ENABLE_AUTO_CONNECT="0",  # or a leftover Data thread starts a stock Ray after shutdown
-        RAY_AUTH_MODE="token",
-        RAY_AUTH_TOKEN=secrets.token_hex(32),  # given here, so that no token file is left in the user's home
-        GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo",
-        NCCL_SOCKET_IFNAME="lo",
-        RAY_enable_metrics_collection="0",
-        RAY_worker_niceness="0",  # at the default of 15, any other busy program starves the training
-        RAY_idle_worker_killing_time_threshold_ms="600000",  # a new Data worker costs seconds of imports
-    )
+    with patch.dict(os.environ, LOOPBACK):
+        import ray  # noqa: F401

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from raycls.cluster.trials import Watcher
+from raycls.training import runtime
 
 PLAIN_INTERVAL = 30
 """Seconds between a task's progress lines in a log."""
@@ -30,24 +30,22 @@ class ProgressWatcher(Watcher):
             disable=not self._console.is_terminal,
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Watcher, ()  # Tune pickles its callbacks, and a live display cannot be
-
-    def __enter__(self) -> Self:
+    def setup(self, **_: object) -> None:
         self._display.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._console.is_terminal:
             self._display.stop()
 
-    def on_report(self, index: int, report: dict[str, Any]) -> None:
-        if "phase" not in report:
+    def on_progress(self, index: int, steps: Sequence[runtime.Progress]) -> None:
+        if not steps:
             return
-        text = f"{self.titles[index]}: {report['phase']}, epoch {report['epoch']}"
+        step = steps[-1]
+        done = f"{step.epoch}%" if step.phase == "fit" else f"epoch {step.epoch}"
+        text = f"{self.titles[index]}: {step.phase}, {done}"
         if index not in self._bars:
             self._bars[index], self._shown_at[index] = self._display.add_task(text), time.monotonic()
-        self._display.update(self._bars[index], description=text, completed=report["epoch"], total=report["last_epoch"])
+        self._display.update(self._bars[index], description=text, completed=step.epoch, total=step.last_epoch)
         if not self._console.is_terminal and time.monotonic() - self._shown_at[index] > PLAIN_INTERVAL:
             self._shown_at[index] = time.monotonic()
             self._console.print(text)

@@ -1,19 +1,20 @@
-"""Joining the cluster at RAY_ADDRESS, or starting a private Ray on loopback, and finding what it can hold."""
+"""Joining the cluster at RAY_ADDRESS, or starting a private Ray on loopback."""
 
 import logging
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import services, utils
 
-from raycls.cluster import IS_CONFINED
+from raycls.cluster import IS_CONFINED, LOOPBACK
+from raycls.cluster.capacity import Capacity
+from raycls.cluster.private import notices_on_stderr, start_here, usable_cores
 from raycls.errors import RayclsError
 
 QUIET_AND_QUICK = {
@@ -25,90 +26,48 @@ QUIET_AND_QUICK = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Ctrl-C ends the sweep; our own checkpoints keep its work
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",  # finished runs are known by their records, not by Tune's state
 }
-AUTOSCALING_GPUS = "RAYCLS_MAX_GPUS"
-"""An autoscaling cluster shows no GPU until one is asked for, so it says here how many it can grow to."""
-
-
-@dataclass(frozen=True)
-class Slot:
-    """What one worker takes, and how many of them fit at once."""
-
-    threads: int
-    on_gpu: bool
-    count: int
-
-    @property
-    def resources(self) -> dict[str, float]:
-        # A little less than it uses, which leaves room for the trial that waits on a Train run.
-        return {"CPU": 0.9 if self.on_gpu else max(self.threads - 1, 0.9), "GPU": int(self.on_gpu)}
-
-
-@dataclass(frozen=True)
-class Capacity:
-    local_folder: str | None
-    """A private Ray's temporary folder. None on a cluster."""
-    cpus_by_node: list[int]
-    gpus: int
-
-    @property
-    def is_local(self) -> bool:
-        return self.local_folder is not None
-
-    @property
-    def default_workers(self) -> int:
-        """On one machine, runs side by side use the cores better than workers of one run."""
-        return 2 if not self.is_local and (self.gpus or len(self.cpus_by_node)) >= 2 else 1
-
-    def slot(self, workers: int = 1, threads: int = 1, device: str = "cpu") -> Slot:
-        if device != "cpu" and self.gpus >= workers:
-            return Slot(threads, True, self.gpus)
-        if device == "cuda":
-            raise RayclsError(f"A run with {workers} workers on cuda needs as many GPUs; Ray has {self.gpus}.")
-        count = sum(cpus // threads for cpus in self.cpus_by_node)
-        if count < workers and not self.is_local:
-            raise RayclsError(f"The cluster has room for {count} workers of {threads} threads, not {workers}.")
-        return Slot(threads, False, max(count, workers))
+LONGEST_TMPDIR = 20
+"""Ray adds some 80 bytes to make the paths of its sockets, which may have 103 at most."""
 
 
 @contextmanager
-def ray_session(cores_for_one_run: int = 1) -> Iterator[Capacity]:
-    """A local Ray claims at least `cores_for_one_run`, so a small machine's workers share cores and never hang."""
-    is_local = "RAY_ADDRESS" not in os.environ
-    if is_local and not IS_CONFINED:
-        raise RayclsError(
-            "Ray was imported before raycls could keep it on loopback. Import it later, or set RAY_ADDRESS."
-        )
+def ray_session(cores_for_one_run: int = 1, gpus: int = 0) -> Iterator[Capacity]:
+    """Join or start Ray for the length of a block. A Ray that the caller has started is used and left running.
+
+    Args:
+        cores_for_one_run: A private Ray claims at least these, so a small machine's workers share cores and never hang.
+        gpus: Those of a private Ray. It would count GPUs that torch cannot use, such as Apple's.
+    """
     options: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
-    with patch.dict(os.environ, QUIET_AND_QUICK), TemporaryDirectory(prefix="raycls-") as home:
-        try:
-            if is_local:
-                cores = max(1, int(utils.get_num_cpus(override_docker_cpu_warning=True)))
-                if hasattr(os, "sched_getaffinity"):
-                    cores = min(cores, len(os.sched_getaffinity(0)))
-                with _no_cloud_lookup(Path(home)):
-                    ray.init("local", num_cpus=max(cores, cores_for_one_run), include_dashboard=False, **options)
-                cpus_by_node = [cores]
-            else:
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, QUIET_AND_QUICK))
+        stack.enter_context(notices_on_stderr())
+        if ray.is_initialized():
+            yield Capacity()
+        elif "RAY_ADDRESS" in os.environ:
+            stack.callback(ray.shutdown)
+            try:
                 ray.init(runtime_env={"env_vars": QUIET_AND_QUICK}, **options)
-                cpus_by_node = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
-            gpus = int(ray.cluster_resources().get("GPU", 0))
-            if not is_local:
-                gpus = max(gpus, int(os.environ.get(AUTOSCALING_GPUS, 0)))
-            yield Capacity(home if is_local else None, [cpus for cpus in cpus_by_node if cpus], gpus)
-        finally:
-            ray.shutdown()
+            except ConnectionError as error:
+                raise RayclsError(f"Cannot join the cluster at RAY_ADDRESS: {error}") from None
+            yield Capacity()
+        else:
+            _require_confinement()
+            stack.enter_context(patch.dict(os.environ, LOOPBACK))
+            spill = stack.enter_context(TemporaryDirectory(prefix="raycls-", ignore_cleanup_errors=True))
+            short = gettempdir() if len(os.fsencode(gettempdir())) <= LONGEST_TMPDIR else "/tmp"
+            folder = stack.enter_context(TemporaryDirectory(prefix="raycls-", dir=short, ignore_cleanup_errors=True))
+            stack.callback(ray.shutdown)
+            cores = max(usable_cores(), cores_for_one_run)
+            start_here(Path(folder), num_cpus=cores, num_gpus=gpus, object_spilling_directory=spill, **options)
+            yield Capacity(folder)
 
 
-@contextmanager
-def _no_cloud_lookup(home: Path) -> Iterator[None]:
-    """Even when switched off, Ray's dashboard process asks cloud metadata addresses, unless its home has this file."""
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    start = services.start_ray_process
-
-    def start_with_home(command: list[str], process_type: str, **options: Any) -> Any:
-        if process_type == "dashboard":
-            options["env_updates"] = (options.get("env_updates") or {}) | {"HOME": str(home)}
-        return start(command, process_type, **options)
-
-    with patch.object(services, "start_ray_process", start_with_home):
-        yield
+def _require_confinement() -> None:
+    if sys.platform == "win32":
+        raise RayclsError("On Windows, raycls cannot keep Ray on loopback. Run it under WSL.")
+    if not IS_CONFINED:
+        raise RayclsError(
+            "Ray was imported before raycls could keep it on loopback. "
+            "Import it later, start it yourself, or set RAY_ADDRESS."
+        )

@@ -1,7 +1,7 @@
 """A user's interactions and friends, from any source, cleaned in one way."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,17 +12,25 @@ import pyarrow.compute as pc
 
 from raycls.data import notes
 from raycls.data.dataset import Dataset
-from raycls.data.ids import IdMap, factorize
+from raycls.data.ids import IdMap, Ids, as_text, factorize
 from raycls.data.layout import DETECTED, Layout
 from raycls.data.named import NAMED
 from raycls.data.readers import columns
 from raycls.data.readers.blocks import Block, Lines, Plan, plan_reading, read_part, source_name
 from raycls.data.readers.blocks import Source as Source
-from raycls.data.readers.table import Clues
+from raycls.data.readers.parts import Part
+from raycls.data.readers.table import Clues, Table
 from raycls.data.readers.verdict import RATED_ONE, Verdict, merge_clues
 from raycls.errors import RayclsError
 
 log = logging.getLogger(__name__)
+
+PartReader = Callable[[list[Part | Table], Plan], list[Block]]
+"""Gives the blocks of all parts, in order. Their ids may be dictionary-encoded."""
+
+
+def read_here(parts: list[Part | Table], plan: Plan) -> list[Block]:
+    return [block for part in parts for block in read_part(part, plan)]
 
 
 @dataclass(frozen=True)
@@ -34,9 +42,11 @@ class Reading:
     clues: Clues
 
     @classmethod
-    def of(cls, source: Source, roles: Sequence[columns.Role], layout: Layout, kind: str) -> Self:
+    def of(
+        cls, source: Source, roles: Sequence[columns.Role], layout: Layout, kind: str, read: PartReader = read_here
+    ) -> Self:
         parts, plan = plan_reading(source, roles, layout, kind)
-        blocks = [block for part in parts for block in read_part(part, plan)]
+        blocks = read(parts, plan)
         return cls(plan, blocks, merge_clues(block.clues for block in blocks))
 
     def frame(self) -> pd.DataFrame:
@@ -79,9 +89,10 @@ def own_dataset(
     test: Source | None = None,
     layout: Layout = DETECTED,
     validation: Source | None = None,
+    read: PartReader = read_here,
 ) -> Dataset:
     """Read and clean a user's data. Each source is read once, so it may be a pipe."""
-    files = _read_together({"interactions": interactions, "validation": validation, "test": test}, layout)
+    files = _read_together({"interactions": interactions, "validation": validation, "test": test}, layout, read)
     main = files["interactions"]
     for file in files.values():
         if file.liked.empty:
@@ -92,7 +103,7 @@ def own_dataset(
     lines = {reason: found for file in files.values() for reason, found in file.lines.items()}
     links = None
     if friends is not None:
-        links, link_lines = _friends(friends, layout)
+        links, link_lines = _friends(friends, layout, read)
         lines |= link_lines
     held_out = {kind: file.liked for kind, file in files.items() if file is not main}
     if test is not None:
@@ -127,10 +138,12 @@ def own_name(name: str) -> str:
     return f"own-{name}" if name.casefold() in NAMED else name
 
 
-def _read_together(sources: dict[str, Source | None], layout: Layout) -> dict[str, Interactions]:
+def _read_together(sources: dict[str, Source | None], layout: Layout, read: PartReader) -> dict[str, Interactions]:
     """Read files that share a rating scale: a test file of 0s and 1s may come from a scale of 0 to 5."""
     given = {kind: source for kind, source in sources.items() if source is not None or kind == "interactions"}
-    readings = {kind: Reading.of(source, columns.INTERACTION_ROLES, layout, kind) for kind, source in given.items()}
+    readings = {
+        kind: Reading.of(source, columns.INTERACTION_ROLES, layout, kind, read) for kind, source in given.items()
+    }
     scale = merge_clues(reading.clues for reading in readings.values())
     return {kind: _judge(readings.pop(kind), scale, "" if kind == "interactions" else f"{kind}_") for kind in given}
 
@@ -150,8 +163,8 @@ def _judge(reading: Reading, scale: Clues | None = None, prefix: str = "") -> In
     )
 
 
-def _friends(source: Source, layout: Layout) -> tuple[pd.DataFrame, Lines]:
-    reading = Reading.of(source, columns.FRIEND_ROLES, layout, "friends")
+def _friends(source: Source, layout: Layout, read: PartReader = read_here) -> tuple[pd.DataFrame, Lines]:
+    reading = Reading.of(source, columns.FRIEND_ROLES, layout, "friends", read)
     rows, lines = reading.frame(), _noted([block.dropped for block in reading.blocks], "friend_")
     if "trust" not in rows:
         return rows, lines
@@ -189,9 +202,9 @@ def _noted(blocks: list[Lines], prefix: str = "") -> Lines:
 
 def _require_matching_ids(ids: dict[str, tuple[pd.Series, pd.Series]], file: Interactions, main: Interactions) -> None:
     """Refuse a held-out file that is about other users and items. `ids` pairs its columns with the interactions'."""
-    strangers = [pair for pair in ids.values() if not pc.any(pc.is_in(pa.array(pair[1]), pa.array(pair[0]))).as_py()]
+    strangers = [pair for pair in ids.values() if not _overlap(*pair)]
     # One gap makes pandas write a whole column as 12.0, while the other column still matches.
-    as_floats = [pair for pair in strangers if any(column.str.endswith(".0").all() for column in pair)]
+    as_floats = [pair for pair in strangers if any(map(_are_floats, pair))]
     if as_floats or len(strangers) == len(ids):
         raise _mismatch(*(as_floats or strangers)[0], file.source, main.source)
 
@@ -203,10 +216,18 @@ def _require_friends_among_users(dataset: Dataset, links: pd.DataFrame, source: 
     between_two = links[(links["user"] != links["friend"]).to_numpy(bool)]
     for end in ("friend", "user"):
         ids = between_two[end]
-        is_checked = end == "friend" or ids.str.endswith(".0").all()
+        is_checked = end == "friend" or _are_floats(ids)
         # The first links nearly always settle it.
-        if is_checked and not any(pc.any(pc.is_in(known, pa.array(some))).as_py() for some in (ids[:1000], ids)):
+        if is_checked and not any(pc.any(pc.is_in(known, as_text(some))).as_py() for some in (ids[:1000], ids)):
             raise _mismatch(ids, pd.Series(known[:3].to_pylist(), name="user"), source, interactions)
+
+
+def _overlap(first: Ids, second: Ids) -> bool:
+    return bool(pc.any(pc.is_in(factorize(first).dictionary, factorize(second).dictionary)).as_py())
+
+
+def _are_floats(ids: pd.Series) -> bool:
+    return all(pc.all(pc.ends_with(as_text(some), ".0"), min_count=0).as_py() for some in (ids[:1], ids))
 
 
 def _mismatch(ids: pd.Series, known: pd.Series, source: str, interactions: str) -> RayclsError:

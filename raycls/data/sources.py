@@ -5,7 +5,7 @@ import os
 from pydantic import field_validator
 
 from raycls.data.dataset import Dataset
-from raycls.data.files import own_dataset, own_name
+from raycls.data.files import PartReader, own_dataset, own_name, read_here
 from raycls.data.layout import Layout
 from raycls.data.named import load_named
 from raycls.data.readers.parts import unpacked_name
@@ -37,7 +37,9 @@ class OwnFiles(Layout):
         return own_name(self.name or ("data" if stem in ("", "-") else stem))
 
 
-def load_dataset(source: str | OwnFiles) -> Dataset:
+def load_dataset(source: str | OwnFiles, read: PartReader = read_here) -> Dataset:
     if isinstance(source, str):
         return load_named(source)
-    return own_dataset(source.dataset_name, source.interactions, source.friends, source.test, source, source.validation)
+    return own_dataset(
+        source.dataset_name, source.interactions, source.friends, source.test, source, source.validation, read
+    )

@@ -1,11 +1,14 @@
 """A sweep spelt out run by run. Making the plan finds a user's mistakes, before Ray starts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+from raycls.data.dataset import Dataset
+from raycls.data.files import PartReader, read_here
 from raycls.data.sources import load_dataset
+from raycls.data.splits import Split
 from raycls.errors import RayclsError, unknown
 from raycls.experiments.problem import Problem
 from raycls.experiments.records import Run
@@ -57,7 +60,7 @@ class Plan:
                 yield f"{'stored' if stored_run(results, experiment) else 'to run'}  {experiment.title}"
 
 
-def make_plan(sweep: Sweep) -> Plan:
+def make_plan(sweep: Sweep, read: PartReader = read_here) -> Plan:
     combinations = [(entry, changes) for entry in sweep.models for changes in _grid(entry)]
     most = sum(sweep.search_trials + 1 if entry.search else 1 for entry, _ in combinations)
     if most * len(sweep.datasets) * max(len(sweep.seeds), 1) > MAX_RUNS:
@@ -67,9 +70,9 @@ def make_plan(sweep: Sweep) -> Plan:
 
     searches: list[StoredSearch] = []
     jobs: list[Job] = []
-    for dataset in map(load_dataset, sweep.datasets):
+    for dataset in (load_dataset(source, read) for source in sweep.datasets):
         graphs, seeds = {entry.friends for entry in sweep.models}, sweep.seeds or [0]
-        problems = {(graph, seed): Problem.of(dataset, sweep.split, graph, seed) for graph in graphs for seed in seeds}
+        problems = _problems(dataset, sweep.split, graphs, seeds)
         for entry, changes in combinations:
             # Where the seed draws the split, one seed's validation pairs are another's test pairs: each split
             # therefore gets its own search.
@@ -88,6 +91,21 @@ def make_plan(sweep: Sweep) -> Plan:
                     jobs.append(Job(experiment, workers, by_split.get(problem.split.hash)))
             searches += by_split.values()
     return Plan(searches, jobs)
+
+
+def _problems(
+    dataset: Dataset, split: str | None, graphs: set[str], seeds: list[int]
+) -> dict[tuple[str, int], Problem]:
+    """Return a problem for each friend graph and seed. Equal matrices are one object, which their runs then share."""
+    problems, splits, friends = {}, dict[str, Split](), dict[tuple[str, int], Any]()
+    for graph, seed in product(graphs, seeds):
+        problem = Problem.of(dataset, split, graph, seed)
+        problems[graph, seed] = replace(
+            problem,
+            split=splits.setdefault(problem.split.hash, problem.split),
+            friends=friends.setdefault((graph, seed if graph == "rewired" else 0), problem.friends),
+        )
+    return problems
 
 
 def _space(entry: ModelEntry, changes: dict[str, Any]) -> Space:

@@ -142,7 +142,8 @@ class Experiment:
                 for _ in range(LADDER_STEPS):
                     value = float(f"{getattr(best.experiment.settings, key) * step:.2g}")
                     logger.info("select: trying %s=%s", key, _brief(value))
-                    if (tried := best.experiment.having({key: value})._validate(runtime)).score <= best.score:
+                    labelled = runtime.trying(f"{key}={_brief(value)}")
+                    if (tried := best.experiment.having({key: value})._validate(labelled)).score <= best.score:
                         break
                     best = tried
                 if best is not start:

@@ -53,7 +53,7 @@ class Resources(Settings):
     """How runs are carried out. None of it is part of a run's name."""
 
     workers: Workers | None = None
-    """For each gradient model that names no count. By default 1, or 2 on a cluster with two GPUs or nodes."""
+    """For each gradient model that names no count. By default 1, or 2 on a CPU cluster with two nodes or more."""
     threads: int = Field(default=1, ge=1)
     """For each worker."""
     device: Literal["auto", "cpu", "cuda"] = "auto"

@@ -26,6 +26,8 @@ __all__ = ["FAST_RECIPE", "SEARCH_SPACE", "Batch", "ClosedFormModel", "Embedding
 class ClosedFormModel(Model):
     """A model that is fitted in one call, during which torch's generator is seeded."""
 
+    uses_gpu = True
+
     @classmethod
     def fitted(cls, data: TrainingData, settings: Settings, context: Context) -> Retriever:
         with isolated(context.seed, context.device):
@@ -123,6 +125,7 @@ class GradientModel(Model, nn.Module):
     """
 
     settings: GradientSettings
+    uses_gpu = True
     columns_independent: ClassVar[bool] = False
     """Whether workers may divide the embedding columns. That needs a `propagate` that neither mixes columns nor draws
     random numbers, and the default `loss`. A subclass does not inherit it."""

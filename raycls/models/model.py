@@ -63,6 +63,8 @@ class Model(ABC):
     """Whether the model uses friends. In an evaluated run, any other model is given none."""
     needs_friends: ClassVar[bool] = True
     """Whether a social model refuses data without friends."""
+    uses_gpu: ClassVar[bool] = False
+    """Whether the model computes on `context.device`. A sweep gives no GPU to any other."""
     baseline: ClassVar[bool] = False
     """Whether tables test other models against this one. A subclass does not inherit it."""
     method: ClassVar[int] = 1

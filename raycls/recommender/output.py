@@ -16,6 +16,8 @@ from raycls.storage import Location
 
 log = logging.getLogger(__name__)
 
+FILE_ENDINGS = (".csv", ".csv.gz", ".parquet")
+
 
 def write_csv(blocks: Iterable[pa.Table], schema: pa.Schema, sink: BinaryIO, exact_ids: bool = False) -> None:
     sink.write(",".join(schema.names).encode() + b"\n")
@@ -41,7 +43,7 @@ def write_csv(blocks: Iterable[pa.Table], schema: pa.Schema, sink: BinaryIO, exa
 def write_file(blocks: Iterable[pa.Table], schema: pa.Schema, file: Location, exact_ids: bool = False) -> None:
     """The file appears only once it is whole."""
     name = file.name.lower()
-    if not name.endswith((".csv", ".csv.gz", ".parquet")):
+    if not name.endswith(FILE_ENDINGS):
         raise RayclsError(f"Cannot tell the format of {file.name!r}. End its name in .csv, .csv.gz or .parquet.")
     with file.writing() as sink:
         if name.endswith(".parquet"):

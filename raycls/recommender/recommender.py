@@ -13,15 +13,16 @@ from raycls.data.files import Source
 from raycls.data.layout import DETECTED, Layout
 from raycls.errors import RayclsError
 from raycls.models.retrieval import Retriever
-from raycls.ops.blocks import map_here
+from raycls.ops.workers import Workers
 from raycls.recommender.exclusions import read_item_names
 from raycls.recommender.findings import Findings
 from raycls.recommender.folder import load_model, save_model
 from raycls.recommender.listing import Listing
+from raycls.recommender.parts import write_parts
 from raycls.recommender.ranking import Ranker
 from raycls.recommender.requests import Ledger, Request, distinct_ids
 from raycls.recommender.similar import similar_items, similar_users
-from raycls.storage import Place
+from raycls.storage import Location, Place
 
 MAX_LENGTH = 10_000
 MAX_LONG_ROWS = 100_000_000
@@ -45,28 +46,42 @@ class Recommender:
         """
         save_model(folder, self.retriever, self.ledger, self.findings)
 
-    def recommend(self, users: Any = None, n: int = 10, **options: Any) -> pd.DataFrame:
+    def recommend(self, users: Any = None, n: int = 10, *, workers: int = 1, **options: Any) -> pd.DataFrame:
         """Return lists as a frame of `user`, `rank`, `item`, `score` and `source`, with ids as text.
 
         Args:
             users: As for `listing`.
             n: The length of a list.
+            workers: How many Ray workers make the lists. Small work starts no Ray.
             **options: The keywords of `listing`.
         """
         listing = self.listing(users, n, **options)
-        tables = list(map_here(Listing.table, listing, listing.blocks)) or [listing.schema.empty_table()]
+        tables = list(_tables(listing, Workers(workers))) or [listing.schema.empty_table()]
         return pa.concat_tables(tables).to_pandas(use_threads=False)
 
-    def stream(self, users: Any = None, n: int = 10, **options: Any) -> Iterator[pa.Table]:
+    def stream(self, users: Any = None, n: int = 10, *, workers: int = 1, **options: Any) -> Iterator[pa.Table]:
         """Yield the rows of `recommend` as Arrow tables, a block of users at a time.
 
         Args:
             users: As for `listing`.
             n: The length of a list.
+            workers: As for `recommend`.
             **options: The keywords of `listing`.
         """
-        listing = self.listing(users, n, **options)
-        return map_here(Listing.table, listing, listing.blocks)
+        return _tables(self.listing(users, n, **options), Workers(workers))
+
+    def write_parts(self, out: Place, users: Any = None, n: int = 10, *, workers: int = 1, **options: Any) -> None:
+        """Write the rows of `recommend` as a folder of Parquet parts, and `_SUCCESS` once all are there.
+
+        Args:
+            out: A path or URI that is new or empty, or holds parts of this very request, which are then kept.
+            users: As for `listing`.
+            n: The length of a list.
+            workers: As for `recommend`.
+            **options: The keywords of `listing`.
+        """
+        with Workers(workers) as block_map:
+            write_parts(self.listing(users, n, **options), Location.of(out), block_map)
 
     def listing(
         self,
@@ -170,6 +185,11 @@ class Recommender:
 
     def _names(self, item_names: Any, layout: Layout) -> pa.Array | None:
         return None if item_names is None else read_item_names(item_names, self.ledger.items, layout)
+
+
+def _tables(listing: Listing, workers: Workers) -> Iterator[pa.Table]:
+    with workers as block_map:
+        yield from block_map(Listing.table, listing, listing.blocks)
 
 
 def load(folder: Place) -> Recommender:

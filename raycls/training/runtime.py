@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import pyarrow as pa
 
@@ -33,6 +34,8 @@ class Progress:
     """Set when this epoch ended with a validation step."""
     terms: dict[str, float] = field(default_factory=dict)
     """The named parts of this epoch's loss."""
+    trying: str = ""
+    """The change of a setting that is being validated, such as `l2=0.01`."""
 
 
 def log_progress(progress: Progress) -> None:
@@ -60,6 +63,10 @@ class Runtime:
     def blocks(self) -> BlockMap:
         """The block map in force. The workers of a process group divide the blocks among themselves."""
         return self.group.map if self.group.size > 1 else self.block_map
+
+    def trying(self, change: str) -> Self:
+        """Return this runtime, with its progress marked as that of a changed setting."""
+        return replace(self, on_progress=lambda progress: self.on_progress(replace(progress, trying=change)))
 
     def context(self, seed: int) -> Context:
         def report(share: float) -> None:

@@ -45,6 +45,7 @@ class ItemKNN(ClosedFormModel):
 
     settings: ItemKNNSettings
     baseline = True
+    uses_gpu = False
     ladder = {"shrinkage": 3}
     space = {"neighbours": [50, 100, 200, 500, 1000], "shrinkage": {"log": [3, 1000]}}
 

@@ -1,0 +1,8 @@
+"""`raycls fit`, as the entry point of `ray job submit --working-dir . -- python jobs/fit.py ARGUMENTS`."""
+
+import sys
+
+from raycls.cli import main
+
+if __name__ == "__main__":
+    main(["fit", *sys.argv[1:]], prog_name="raycls")

@@ -1,0 +1,69 @@
+"""Every use of Ray's private parts. Check this file when Ray's version changes."""
+
+import os
+import sys
+import uuid
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+from ray._private import services, utils, worker
+
+
+def usable_cores() -> int:
+    """Return the cores that this process may use, within its container's quota and its affinity."""
+    cores = max(1, int(utils.get_num_cpus(override_docker_cpu_warning=True)))
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
+
+
+def start_here(folder: Path, **options: Any) -> None:
+    """Start Ray with its files in `folder`.
+
+    Even when switched off, Ray's dashboard process asks cloud metadata addresses, unless its home has a certain file.
+    """
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    start = services.start_ray_process
+
+    def start_with_home(command: list[str], process_type: str, **details: Any) -> Any:
+        if process_type == "dashboard":
+            details["env_updates"] = (details.get("env_updates") or {}) | {"HOME": str(folder)}
+        return start(command, process_type, **details)
+
+    with patch.object(services, "start_ray_process", start_with_home):
+        ray.init("local", include_dashboard=False, _temp_dir=str(folder), **options)
+
+
+def notices_on_stderr() -> AbstractContextManager[Any]:
+    """Ray tells of lost workers on standard output, where the lists or a JSON record may be going."""
+    show = worker.print_worker_logs
+    return patch.object(worker, "print_worker_logs", lambda data, _, *rest: show(data, sys.stderr, *rest))
+
+
+def causes_of(error: Any) -> list[BaseException]:
+    """Return what the workers behind a `WorkerGroupError` raised."""
+    return [getattr(failure, "_base_exc", failure) for failure in error.worker_failures.values()]
+
+
+def file_rendezvous(folder: str) -> Any:
+    """Return a `TorchConfig` whose workers meet through a file. torch's usual TCP store listens on every interface."""
+    from ray.train.torch import TorchConfig
+
+    def join(backend: str, url: str, timeout: timedelta, size: int, rank: int) -> None:
+        import torch.distributed as dist
+
+        dist.init_process_group(backend, url, timeout, size, rank)
+
+    class Backend(TorchConfig().backend_cls):  # type: ignore[misc]
+        def on_start(self, workers: Any, config: Any) -> None:
+            backend = "nccl" if workers.get_resources_per_worker().get("GPU") else "gloo"
+            url, size = f"file://{folder}/rendezvous-{uuid.uuid4().hex}", len(workers)
+            meeting = backend, url, timedelta(seconds=config.timeout_s), size
+            ray.get([workers.execute_single_async(rank, join, *meeting, rank) for rank in range(size)])
+
+    class Config(TorchConfig):
+        backend_cls = Backend
+
+    return Config()

@@ -1,0 +1,53 @@
+"""A function over a list, as a streaming execution of Ray Data."""
+
+import logging
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import ray.data
+from ray import cloudpickle
+
+from raycls.errors import RayclsError
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+
+def run_tasks(function: Callable[[Task], Result], tasks: Sequence[Task], at_once: int, cpus: int) -> Iterator[Result]:
+    """Yield `function(task)` for each task, in order. Ray Data runs a task again if its worker or node is lost.
+
+    Args:
+        function: It goes to the workers with all that it holds, so large things belong in a `Parcel`.
+        tasks: Small descriptions of the work.
+        at_once: The most tasks that run side by side.
+        cpus: What a task reserves.
+    """
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    items = [{"task": cloudpickle.dumps(task)} for task in tasks]
+    dataset = ray.data.from_items(items, override_num_blocks=len(items))
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+    dataset.context.execution_options.preserve_order = True
+    pool = ray.data.TaskPoolStrategy(size=at_once)
+    done = dataset.map_batches(
+        _run, fn_args=(function,), batch_size=None, batch_format="pyarrow", compute=pool, num_cpus=cpus
+    )
+    with closing(iter(done.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))) as batches:
+        for batch in batches:
+            for cell in batch["result"]:
+                if isinstance(result := pickle.loads(cell.as_buffer()), RayclsError | OSError):
+                    raise result
+                yield result
+
+
+def _run(batch: pa.Table, function: Callable[[Any], Any]) -> pa.Table:
+    """A user's mistake travels as a result, so that the driver meets the same one first as one process would."""
+    results = []
+    for task in batch["task"]:
+        try:
+            results.append(function(pickle.loads(task.as_buffer())))
+        except (RayclsError, OSError) as error:
+            results.append(error)
+    return pa.table({"result": pa.array([cloudpickle.dumps(result) for result in results], pa.large_binary())})
