@@ -26,7 +26,7 @@ MODELS = {
     "clsrec": "raycls.models.social.clsrec:CLSRec",
     "social-ridge": "raycls.models.social.social_ridge:SocialRidge",
     "clsrec-ridge": "raycls.models.social.clsrec_ridge:CLSRecRidge",
-    "social-rerank": "raycls.models.rerank.social_rerank:SocialRerank",
+    "social-rerank": "raycls.models.rerank.model:SocialRerank",
 }
 """In the order of a table's rows."""
 RECIPES = ("tuned", "paper")

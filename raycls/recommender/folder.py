@@ -32,7 +32,7 @@ from raycls.storage import Location, Place, from_parquet, to_parquet
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
-RETIRED_RETRIEVERS = ("raycls.models.rerank.social_rerank",)
+RETIRED_RETRIEVERS = ("raycls.models.rerank.format1",)
 """The modules of retrievers that saved models hold, and that no model makes any more."""
 MATRICES = ("liked", "seen", "friends")
 DATA_FILE = r"^(scorer|audience|users|items)-[0-9a-f]{16}(-[0-9a-f]{8})?\.(safetensors|parquet)$"

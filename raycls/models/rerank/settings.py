@@ -1,0 +1,51 @@
+from typing import Any
+
+from pydantic import Field, TypeAdapter, model_validator
+
+from raycls.config import Settings
+
+QUICK = {
+    "shortlist": 40,
+    "neighbours": 60,
+    "similar_items": 30,
+    "rank": 0,
+    "reach": 150,
+    "lists": 8000,
+    "folds": 1,
+    "rankers": 1,
+    "width": 16,
+    "passes": 8,
+}
+
+
+class RerankSettings(Settings):
+    quick: bool = False
+    """Gives the settings that are not set values which take about a tenth of the time."""
+    shortlist: int = Field(200, ge=1, le=2000)
+    """How many of the first stage's best items the ranker puts in order. The rest follow in the first stage's."""
+    neighbours: int = Field(400, ge=1, le=2000)
+    """How many users vote for a person's items."""
+    similar_items: int = Field(100, ge=1, le=1000)
+    """How many similar items each item votes for."""
+    rank: int = Field(128, ge=0, le=512)
+    """The rank of the SVD. With 0 there is none."""
+    reach: int = Field(500, ge=1)
+    """The most users that are followed from one item or friend, and the most items from one user."""
+    lists: int = Field(45_000, ge=1, le=500_000)
+    """The most example lists that are made for the ranker."""
+    folds: int = Field(10, ge=1, le=10)
+    """The most times that pairs are hidden to make those lists. Each costs an index."""
+    rankers: int = Field(2, ge=1, le=16)
+    """How many rankers are averaged."""
+    width: int = Field(32, ge=1, le=128)
+    """Each ranker's hidden units."""
+    passes: int = Field(5, ge=1)
+    """How often a ranker sees each list."""
+    learning_rate: float = Field(0.01, gt=0, le=1)
+    """AdamW's peak rate."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, values: Any) -> Any:
+        is_quick = isinstance(values, dict) and TypeAdapter(bool).validate_python(values.get("quick", False))
+        return QUICK | values if is_quick else values
