@@ -24,14 +24,7 @@ models:
     search: &stronger {<<: *space, l2: {log: [0.02, 0.06]}, weight_decay: [0.3, 0.6, 1.2], rivals: [0.3, 1, 3]}
   - {name: bpr, settings: *stronger_start, search: *stronger}
   - name: social-ridge
-    settings: &ridge {ridge: 10, user_power: 0.3, item_power: 0, popularity_power: 0, friend_weight: 0.3, keep_self: false, min_audience: 3}
+    settings: {ridge: 10, user_power: 0.3, item_power: 0, popularity_power: 0, friend_weight: 0.3, keep_self: false, min_audience: 3}
     search:
       friend_weight: {log: [0.15, 0.5]}
       history_power: [0, 0.5, 1]
-  - name: social-rerank
-    settings: {<<: *ridge, friend_weight: 0.32, history_power: 0.5, folds: 3} # the winner above
-    search:
-      shortlist: [50, 100, 200]
-      width: [16, 32, 64]
-      passes: [2, 4, 8]
-      learning_rate: {log: [0.002, 0.02]}

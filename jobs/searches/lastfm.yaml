@@ -32,11 +32,3 @@ models:
       ridge: {log: [2, 5]}
       friend_weight: {log: [0.05, 0.2]}
       history_power: [0, 0.5, 1]
-  - name: social-rerank
-    settings: {ridge: 3.3, friend_weight: 0.18, history_power: 1} # the winner above
-    search:
-      shortlist: [50, 100, 200]
-      folds: [5, 10]
-      width: [16, 32, 64]
-      passes: [2, 4, 8]
-      learning_rate: {log: [0.002, 0.02]}

@@ -52,12 +52,6 @@ lastfm:
       <<: [*lastfm_clsrec, *lastfm_ridge]
       clsrec_share: 0.5
       blend_temperature: 2
-    social-rerank:
-      <<: *lastfm_ridge
-      folds: 10
-      learning_rate: 0.02
-      shortlist: 50
-      width: 64
 ciao: &ciao
   published:
     bpr:
@@ -124,11 +118,6 @@ ciao: &ciao
       <<: [*ciao_clsrec, *ciao_ridge]
       clsrec_share: 0.3
       blend_temperature: 1
-    social-rerank:
-      <<: *ciao_ridge
-      folds: 3
-      learning_rate: 0.011
-      width: 64
 ciao-published: *ciao
 demo: # so small that the models peak within 20 epochs
   random:

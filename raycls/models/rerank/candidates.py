@@ -1,14 +1,13 @@
 """The first stage: each person's neighbours, and a shortlist of the items that they and the person's own items name."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from raycls.models.rerank.index import Index, unit_profiles
 from raycls.models.rerank.kernels import NO_COLUMNS, Product, dots_at, products_at, top_of_products
 from raycls.models.rerank.low_rank import FINE, MEDIUM, Vectors
-from raycls.models.rerank.rows import Rows
+from raycls.models.rerank.rows import Rows, lazy
 from raycls.ops.degrees import inverse_power
 
 CIRCLE_SHARE, FRIEND_SHARE = 0.35, 0.12
@@ -28,66 +27,69 @@ class People:
     """Each person's training row, or -1. It only keeps them from being their own neighbour."""
     most_neighbours: int
 
-    @cached_property
+    @lazy
     def neighbours(self) -> Rows:
         """The training users who are most like each person. The next arrays have a value for each of these."""
         shares = zip(self._likenesses, (1, CIRCLE_SHARE, FRIEND_SHARE), strict=True)
         products = [(left.having(share * left.values), right) for (left, right), share in shares]
         return top_of_products(products, self.index.users, self.most_neighbours, Rows.one_each(self.rows))
 
-    @cached_property
+    @lazy
     def taste(self) -> np.ndarray:
         """The cosine between the neighbour's items and the person's."""
         return self._at_neighbours(*self._likenesses[0])
 
-    @cached_property
+    @lazy
     def circle(self) -> np.ndarray:
         """The cosine between the neighbour's friends and the person's."""
         return self._at_neighbours(*self._likenesses[1])
 
-    @cached_property
+    @lazy
     def is_friend(self) -> np.ndarray:
         return self._at_neighbours(*self._likenesses[2])
 
-    @cached_property
+    @lazy
     def cosines(self) -> dict[int, np.ndarray]:
         """The cosine between the neighbour's SVD vector and the person's, at two levels of detail."""
         users, levels = self.index.low_rank.users, (MEDIUM, FINE)
         dots = dots_at(np.stack([self.vectors.at(level) for level in levels], axis=1), users.units, self.neighbours)
         return {MEDIUM: dots[0] * users.stretches[MEDIUM].take(self.neighbours.columns), FINE: dots[1]}
 
-    @cached_property
+    @lazy
     def focus(self) -> np.ndarray:
         """One over the root of the neighbour's number of items."""
-        return 1 / np.sqrt(self.index.user_degrees.take(self.neighbours.columns))
+        return 1 / np.sqrt(self.index.user_degrees.take(self.neighbours.columns).clip(min=1))
 
-    @cached_property
+    @lazy
     def say(self) -> np.ndarray:
         """The neighbour's weight in the shortlist. The constants won on the validation pairs of six data sets."""
         agreement = np.exp(2.5 * (self.cosines[MEDIUM] - 1)) if self.index.low_rank.rank else np.float32(0.3)
         social = self.circle + 0.5 * self.is_friend
         by_taste, by_friends = (
             weights * self.neighbours.spread(inverse_power(self.neighbours.sums(weights), 0.5))
-            for weights in (self.taste * agreement / _fourth_root(self.taste), social * agreement * _fourth_root(social))
+            for weights in (
+                self.taste * agreement / _fourth_root(self.taste),
+                social * agreement * _fourth_root(social),
+            )
         )
         return (by_taste + 0.5 * by_friends) * np.sqrt(self.focus)
 
-    @cached_property
+    @lazy
     def vectors(self) -> Vectors:
         """Each person's SVD vector."""
         return self.index.low_rank.folded_in(self.items)
 
-    @cached_property
+    @lazy
     def item_share(self) -> np.ndarray:
         """For each own item, one over the root of the person's number of items."""
         return self.items.spread(inverse_power(self.items.sizes, 0.5))
 
-    @cached_property
+    @lazy
     def item_say(self) -> np.ndarray:
         """Each own item's weight in the shortlist."""
         return 3.3 * self.item_share * self.index.similar_shares[self.items.columns]
 
-    @cached_property
+    @lazy
     def _likenesses(self) -> list[Product]:
         return [
             (unit_profiles(self.items, self.index.item_degrees), self.index.users_of),
@@ -104,7 +106,7 @@ def _fourth_root(values: np.ndarray) -> np.ndarray:
 
 
 def shortlists(people: People, length: int, blocked: Rows, excluded: np.ndarray = NO_COLUMNS) -> Rows:
-    """Return up to `length` items for each person, with their first-stage scores. One with nothing to go by gets none."""
+    """Return up to `length` items for each person, with first-stage scores. One with an empty profile gets none."""
     index, has_profile = people.index, people.items.sizes + people.friends.sizes > 0
     everyone = Rows.one_each(np.where(has_profile, 0, -1))
     sources = [

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from raycls.models.rerank.candidates import People
 from raycls.models.rerank.index import Index
 from raycls.models.rerank.kernels import closeness_at, dots_at, products_at
 from raycls.models.rerank.low_rank import FINE, leading
-from raycls.models.rerank.rows import Rows
+from raycls.models.rerank.rows import Rows, lazy
 
 CLOSE_ITEMS = 48
 """A longer history is thinned to this many items before each is compared with each candidate."""
@@ -61,7 +60,7 @@ class Training:
     data: TrainingData
     index: Index
 
-    @cached_property
+    @lazy
     def items(self) -> Rows:
         """Each user's items."""
         return Rows.of(self.data.interactions)
@@ -76,7 +75,7 @@ class Pairs:
     people: People
     candidates: Rows
 
-    @cached_property
+    @lazy
     def closeness(self) -> np.ndarray:
         """The largest cosine between the item and an own item, the sum of their squares, and of their sixth powers."""
         own = self.people.items
@@ -104,7 +103,9 @@ def measure(signals: Sequence[Signal], traits: np.ndarray, people: People, candi
     values = np.empty((len(signals), len(items)), np.float32)
     for kind in {signal.kind for signal in signals}:
         places, chosen = zip(*((place, one) for place, one in enumerate(signals) if one.kind is kind), strict=True)
-        found: Any = [] if kind is Kind.ITEM else [one.function(pairs if kind is Kind.PAIR else people) for one in chosen]
+        found: Any = (
+            [] if kind is Kind.ITEM else [one.function(pairs if kind is Kind.PAIR else people) for one in chosen]
+        )
         match kind:
             case Kind.VOTE:
                 found = products_at(people.neighbours, found, index.items_of, index.items, candidates)

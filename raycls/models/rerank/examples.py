@@ -1,4 +1,4 @@
-"""The ranker's examples. An index would give away the pairs that it holds, so each comes from one that lacks its answers."""
+"""The ranker's examples. An index gives away the pairs that it holds, so the answers are hidden from it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -72,7 +72,9 @@ def examples_of(fold: Fold, users: np.ndarray) -> Examples:
 
 def _examples(fold: Fold, users: np.ndarray) -> Examples:
     index, rng = fold.index, np.random.default_rng([fold.seed, *users[:1]])
-    own, friends, hidden = (Rows.of(part[users]) for part in (fold.visible.interactions, fold.visible.friends, fold.hidden))
+    own, friends, hidden = (
+        Rows.of(part[users]) for part in (fold.visible.interactions, fold.visible.friends, fold.hidden)
+    )
     people, each = People(index, own, friends, users, fold.settings.neighbours), Rows.one_each(np.arange(len(users)))
 
     def is_hidden(candidates: Rows) -> np.ndarray:
@@ -84,7 +86,9 @@ def _examples(fold: Fold, users: np.ndarray) -> Examples:
     is_useful = listed.sums(is_hit) > 0
     sampled = listed.having(1 / chances).where(listed.spread(is_useful) & (rng.random(len(chances)) < chances))
     strays = Rows.ones(STRAYS * is_useful, rng.integers(index.items, size=STRAYS * is_useful.sum()))
-    candidates = top_of_products([(each, sampled), (each, strays)], index.items, sampled.sizes.max(initial=0) + STRAYS, own)
+    candidates = top_of_products(
+        [(each, sampled), (each, strays)], index.items, sampled.sizes.max(initial=0) + STRAYS, own
+    )
 
     # Between weighing each user alike and each pair alike. A user with most items hidden counts like any other.
     usual = np.minimum(hidden.sizes, np.ceil((hidden.sizes + own.sizes) / PARTS * 1.5))

@@ -165,7 +165,7 @@ def weighted_sums(weights: Rows, vectors: np.ndarray) -> np.ndarray:
 
 @kernel
 def dots_at(directions: np.ndarray, vectors: np.ndarray, wanted: Rows) -> np.ndarray:
-    """Return [kinds, wanted entries]: the dot product of each column's vector with its row's [kinds, rank] directions."""
+    """Return [kinds, wanted entries]: the dots of each column's vector with its row's [kinds, rank] directions."""
     dots = np.empty((directions.shape[1], len(wanted.columns)), np.float32)
     for row in range(len(directions)):
         for entry in range(wanted.starts[row], wanted.starts[row + 1]):

@@ -68,7 +68,9 @@ class LowRank:
             values = np.empty(0, np.float32)
         basis *= values
         lengths = np.linalg.norm(items, axis=1)
-        return cls(Vectors.of(basis), Vectors.of(items), lengths, lengths * inverse_power(degrees, 2 * ITEM_POWER), values)
+        return cls(
+            Vectors.of(basis), Vectors.of(items), lengths, lengths * inverse_power(degrees, 2 * ITEM_POWER), values
+        )
 
     @property
     def rank(self) -> int:

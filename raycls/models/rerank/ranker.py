@@ -57,7 +57,9 @@ class Network:
         return _scores(signals, self.scales, *self.weights)
 
     @classmethod
-    def trained(cls, examples: Examples, priors: np.ndarray, settings: RerankSettings, rng: np.random.Generator) -> Self:
+    def trained(
+        cls, examples: Examples, priors: np.ndarray, settings: RerankSettings, rng: np.random.Generator
+    ) -> Self:
         """Learn from `examples`, whose signals are overwritten. Without any, the score is `priors` of the signals."""
         signals, ones = examples.signals, np.ones(len(priors), np.float32)
         sample = signals[:: 1 + len(signals) // SCALING_PAIRS] if len(signals) else np.stack([0 * ones, ones])
@@ -137,7 +139,12 @@ def _scores(
     for start in range(0, pairs, TILE):
         totals = scores[start : start + TILE]
         for signal in range(count):
-            values, tamed, scale, factor = signals[signal, start : start + TILE], tile[signal], scales[signal], direct[signal]
+            values, tamed, scale, factor = (
+                signals[signal, start : start + TILE],
+                tile[signal],
+                scales[signal],
+                direct[signal],
+            )
             for pair in range(len(values)):
                 tamed[pair] = np.copysign(np.sqrt(np.sqrt(one + abs(values[pair] * scale))) - one, values[pair])
             for pair in range(len(totals)):

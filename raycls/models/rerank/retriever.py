@@ -85,7 +85,9 @@ class TwoStage(Retriever):
     def _scores(self, people: People, candidates: Rows) -> np.ndarray:
         return self.network.scores(measure(self.signals, self.item_traits, people, candidates))
 
-    def _by_part(self, query: Query, pairs_each: int, answer: Callable[[People, slice], Rows], neighbours: int = 0) -> Rows:
+    def _by_part(
+        self, query: Query, pairs_each: int, answer: Callable[[People, slice], Rows], neighbours: int = 0
+    ) -> Rows:
         items, friends = Rows.of(query.items), Rows.of(query.friends)
 
         def answered(part: slice) -> Rows:

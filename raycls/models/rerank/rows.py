@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Self, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numba
 import numpy as np
@@ -91,6 +92,13 @@ class Rows(NamedTuple):
         return places
 
 
+class lazy(cached_property[Result]):
+    """A cached property without the lock by which Python 3.11 makes all instances take turns."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Result:  # type: ignore[override]
+        return vars(instance).setdefault(self.attrname, self.func(instance))
+
+
 def slices(count: int, size: int) -> list[slice]:
     """Cut `count` rows into runs of `size`. There is always one, even if it is empty."""
     return [slice(start, min(start + size, count)) for start in range(0, max(count, 1), size)]
@@ -99,7 +107,7 @@ def slices(count: int, size: int) -> list[slice]:
 def in_threads(function: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
     """Return `function` of each part, computed in as many threads as NUMBA_NUM_THREADS says: by default one a core.
 
-    Numba's own pool is left alone. It is shared by the whole process, and by default unsafe in threads and after a fork.
+    Numba's own pool is left alone. The whole process shares it, and it can be unsafe in threads and after a fork.
     """
     parts = list(parts)
     threads = min(numba.config.NUMBA_NUM_THREADS, len(parts))  # type: ignore[attr-defined]

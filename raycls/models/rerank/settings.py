@@ -1,6 +1,7 @@
+from contextlib import suppress
 from typing import Any
 
-from pydantic import Field, TypeAdapter, model_validator
+from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
 from raycls.config import Settings
 
@@ -47,5 +48,7 @@ class RerankSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _apply_preset(cls, values: Any) -> Any:
-        is_quick = isinstance(values, dict) and TypeAdapter(bool).validate_python(values.get("quick", False))
-        return QUICK | values if is_quick else values
+        with suppress(ValidationError):  # the field's own check names the setting
+            if isinstance(values, dict) and TypeAdapter(bool).validate_python(values.get("quick", False)):
+                return QUICK | values
+        return values
