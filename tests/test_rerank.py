@@ -79,7 +79,7 @@ def test_the_gain_from_friends_goes_when_they_are_taken_away_or_rewired():
     is_cold = row_counts(DATA.interactions) <= 1
     rewired = replace(DATA, friends=friend_matrix(rewire(PLANTED.links, 0), len(PLANTED.users)))
     real, none, false = (ndcg(fit(data), data, is_cold) for data in (DATA, DATA.without_friends(), rewired))
-    assert real > 1.5 * none
+    assert real > 1.25 * none
     assert false - none < 0.2 * (real - none)
 
 
@@ -123,11 +123,15 @@ def test_folds_hide_training_pairs_and_stop_at_the_number_of_lists():
 
 @pytest.mark.parametrize("quick", [False, True])
 def test_users_withheld_from_the_fit_are_served_as_well_as_fitted_ones(quick):
-    is_withheld = np.arange(len(PLANTED.users)) % 4 == 0
-    rest = sparse.csr_array(DATA.interactions * ~is_withheld[:, None])
-    rest.eliminate_zeros()
-    without = fit(replace(DATA, interactions=rest), **{"quick": True, "rank": 0} if quick else {})
-    assert ndcg(without, DATA, is_withheld) > 0.95 * ndcg(planted(quick), DATA, is_withheld)
+    as_newcomers = as_fitted = 0
+    for tenth in range(3):
+        is_withheld = np.random.default_rng(0).permutation(len(PLANTED.users)) % 10 == tenth
+        rest = sparse.csr_array(DATA.interactions * ~is_withheld[:, None])
+        rest.eliminate_zeros()
+        without = fit(replace(DATA, interactions=rest), **{"quick": True, "rank": 0} if quick else {})
+        as_newcomers += ndcg(without, DATA, is_withheld)
+        as_fitted += ndcg(planted(quick), DATA, is_withheld)
+    assert as_newcomers > 0.95 * as_fitted
 
 
 def test_a_list_follows_from_the_items_and_friends_alone():

@@ -17,7 +17,7 @@ Product = tuple[Rows, Rows]
 MOST_PRODUCTS = 3
 TRACE = np.float32(1e-30)
 """Added with each term, so that a total which has been touched is never 0."""
-NEGLIGIBLE_BITS, INFINITE_BITS = np.float32([1e-20, np.inf]).view(np.int32).tolist()
+NEGLIGIBLE_BITS, INFINITE_BITS = np.array([1e-20, np.inf], np.float32).view(np.int32).tolist()
 NO_COLUMNS = np.empty(0, np.uint32)
 
 _local = threading.local()
