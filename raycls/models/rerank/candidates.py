@@ -28,6 +28,11 @@ class People:
     most_neighbours: int
 
     @lazy
+    def is_placed(self) -> np.ndarray:
+        """Whether a person has anything to go by. Friends alone will not do for a ranker that never saw any."""
+        return self.items.sizes + self.friends.sizes * bool(len(self.index.friends_of.columns)) > 0
+
+    @lazy
     def neighbours(self) -> Rows:
         """The training users who are most like each person. The next arrays have a value for each of these."""
         shares = zip(self._likenesses, (1, CIRCLE_SHARE, FRIEND_SHARE), strict=True)
@@ -94,7 +99,7 @@ class People:
         return [
             (unit_profiles(self.items, self.index.item_degrees), self.index.users_of),
             (unit_profiles(self.friends, self.index.friend_degrees), self.index.friends_of),
-            (self.friends, self.index.themselves),
+            (self.friends.where(self.friends.spread(self.is_placed)), self.index.themselves),
         ]
 
     def _at_neighbours(self, left: Rows, right: Rows) -> np.ndarray:
@@ -106,9 +111,8 @@ def _fourth_root(values: np.ndarray) -> np.ndarray:
 
 
 def shortlists(people: People, length: int, blocked: Rows, excluded: np.ndarray = NO_COLUMNS) -> Rows:
-    """Return up to `length` items for each person, with first-stage scores. One with an empty profile gets none."""
-    index, has_profile = people.index, people.items.sizes + people.friends.sizes > 0
-    everyone = Rows.one_each(np.where(has_profile, 0, -1))
+    """Return up to `length` items for each person, with first-stage scores. One who is not placed gets none."""
+    index, everyone = people.index, Rows.one_each(np.where(people.is_placed, 0, -1))
     sources = [
         (people.neighbours.having(people.say), index.items_of),
         (people.items.having(people.item_say), index.similar),

@@ -83,7 +83,9 @@ class TwoStage(Retriever):
         return _scored(self._by_part(query, self.neighbours, lambda people, _: people.neighbours, neighbours=k))
 
     def _scores(self, people: People, candidates: Rows) -> np.ndarray:
-        return self.network.scores(measure(self.signals, self.item_traits, people, candidates))
+        """A person who is not placed gets zeros, which leaves them to the fallback."""
+        scores = self.network.scores(measure(self.signals, self.item_traits, people, candidates))
+        return scores * candidates.spread(people.is_placed)
 
     def _by_part(
         self, query: Query, pairs_each: int, answer: Callable[[People, slice], Rows], neighbours: int = 0
