@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class Cell:
     text: str
     bold: bool = False
+    second: bool = False
+    """Whether it is marked as the second best."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class Plot:
     """`png` keeps the page small when a plot has thousands of points."""
 
     @property
+    def is_small(self) -> bool:
+        """Whether it can be read on a phone. Such plots stand side by side on a wide screen."""
+        return self.figure.get_figwidth() < 7
+
+    @property
     def data_uri(self) -> str:
         image = io.BytesIO()
         self.figure.savefig(image, format=self.format, dpi=144, metadata={"Date": None})
@@ -61,11 +68,17 @@ class Section:
     blocks: Sequence[Block]
 
 
-def html_page(title: str, sections: Sequence[Section]) -> str:
-    """A page that needs no other file and runs no script. Every text is escaped."""
+def html_page(title: str, sections: Sequence[Section], contents_after: int = 0) -> str:
+    """Return a page that needs no other file and runs no script. Every text is escaped.
+
+    The list of contents follows the first `contents_after` sections.
+    """
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
+    return template("page.html.j2", environment).render(title=title, sections=sections, contents_after=contents_after)
+
+
+def template(name: str, environment: jinja2.Environment) -> jinja2.Template:
     environment.tests["table"] = lambda block: isinstance(block, Table)
-    template = files("raycls.report").joinpath("page.html.j2").read_text(encoding="utf-8")
-    return environment.from_string(template).render(title=title, sections=sections)
+    return environment.from_string(files("raycls.report").joinpath(name).read_text(encoding="utf-8"))

@@ -2,13 +2,11 @@
 
 import io
 import json
-import textwrap
-from collections.abc import Callable, Iterator, Sequence
-from itertools import cycle, pairwise
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -16,17 +14,17 @@ from raycls.errors import unknown
 from raycls.escaping import printable
 from raycls.evaluation.metrics import SELECTION
 from raycls.experiments.records import Run, user_groups
-from raycls.report.layout import metric_title
+from raycls.report.cells import metric_title
 from raycls.report.page import Plot
-from raycls.report.setups import MODEL_ORDER, Benchmark, Setup, grouped
+from raycls.report.setups import Benchmark, Setup, grouped
+from raycls.report.styles import MOST_LINES, finish, styles
 
-METRIC = metric_title(str(SELECTION))
+METRIC = metric_title(SELECTION)
 THRESHOLDS = ("behaviour_threshold", "social_threshold")
 HISTORY_STARTS = (1, 2, 4, 6, 11, 21, 41, 81, 161)
 """Where a bin of history lengths may start. The cold-start split's lengths each get their own."""
 SMALLEST_BIN = 20
-PANEL_INCHES = (10, 3.8)
-MOST_LINES = 10
+PANEL_INCHES = (10, 4.2)
 FILE_FORMATS = ("png", "svg", "pdf")
 
 
@@ -40,7 +38,7 @@ def benchmark_plots(benchmark: Benchmark, cold_limit: int) -> Iterator[Plot]:
         figure, (axes,) = _panels(1)
         _draw_curves(axes, some)
         yield Plot(figure, "Learning curves, with a line for each seed. Models fitted in one step are dashed.")
-    for some in _batches(benchmark.defaults or setups):
+    for some in _batches(benchmark.contenders or setups):
         figure, (axes,) = _panels(1)
         _draw_by_history(axes, some, str(SELECTION), f"Test {METRIC}")
         yield Plot(figure, "Accuracy by history length. Bars are one standard error over users.")
@@ -60,7 +58,7 @@ def history_image(benchmarks: list[Benchmark], file_format: str) -> bytes:
         raise unknown("plot file type", file_format, FILE_FORMATS)
     figure, panels = _panels(len(benchmarks))
     for axes, benchmark in zip(panels, benchmarks, strict=True):
-        _draw_by_history(axes, benchmark.defaults or benchmark.setups, str(SELECTION), f"Test {METRIC}")
+        _draw_by_history(axes, benchmark.contenders or benchmark.setups, str(SELECTION), f"Test {METRIC}")
         axes.set_title(printable(benchmark.title), loc="left", parse_math=False)
     image = io.BytesIO()
     figure.savefig(image, format=file_format, dpi=120)
@@ -90,27 +88,27 @@ def _draw_by_history(axes: Axes, setups: list[Setup], column: str, label: str) -
     counts = pd.concat([summary["count"] for summary in summaries], axis=1).max(axis=1).sort_index()
     nudges = (np.arange(len(setups)) - (len(setups) - 1) / 2) * 0.25 / len(setups)  # or the bars would hide each other
     lines = []
-    for summary, nudge, colour in zip(summaries, nudges, _colours(setups), strict=True):
+    for summary, nudge, style in zip(summaries, nudges, styles(setups), strict=True):
         places = summary.index + nudge
-        bars = axes.errorbar(places, summary["mean"], summary["sem"], color=colour, marker="o", ms=4, elinewidth=0.6)
+        bars = axes.errorbar(places, summary["mean"], summary["sem"], ms=4, linewidth=1.2, elinewidth=0.6, **style)
         lines.append(bars.lines[0])
     axes.set_xticks(
         counts.index, [f"{name}\n({count:,.0f})" for name, count in zip(bins.values(), counts, strict=True)]
     )
-    _finish(axes, lines, setups, "Training items (users)", label)
+    finish(axes, lines, [setup.name for setup in setups], "Training items (users)", label)
 
 
 def _draw_curves(axes: Axes, setups: list[Setup]) -> None:
     lines = []
-    for setup, colour in zip(setups, _colours(setups), strict=True):
+    for setup, style in zip(setups, styles(setups), strict=True):
         for curve in (run.record.curve for run in setup.runs):
             epochs, scores = [point.epoch for point in curve], [point.validation for point in curve]
             if epochs == [0]:
-                line = axes.axhline(scores[0], color=colour, linewidth=1, linestyle="--")
+                line = axes.axhline(scores[0], color=style["color"], linewidth=1, linestyle="--")
             else:
-                (line,) = axes.plot(epochs, scores, color=colour, linewidth=1.2, marker=".", markersize=3)
+                (line,) = axes.plot(epochs, scores, linewidth=1.2, markersize=3, **style)
         lines.append(line)
-    _finish(axes, lines, setups, "Epoch", f"Validation {METRIC}")
+    finish(axes, lines, [setup.name for setup in setups], "Epoch", f"Validation {METRIC}")
 
 
 def _threshold_grids(benchmark: Benchmark) -> list[list[Setup]]:
@@ -169,25 +167,7 @@ def _batches(setups: list[Setup]) -> list[list[Setup]]:
     return [setups[start : start + MOST_LINES] for start in range(0, len(setups), MOST_LINES)]
 
 
-def _colours(setups: list[Setup]) -> list[str]:
-    """A built-in model keeps its colour from plot to plot; other setups take the colours left."""
-    own = {setup.name: MODEL_ORDER.index(setup.name) for setup in setups if setup.name in MODEL_ORDER}
-    spare = cycle(index for index in reversed(range(MOST_LINES)) if index not in own.values())
-    return [f"C{own[setup.name] if setup.name in own else next(spare)}" for setup in setups]
-
-
 def _panels(count: int) -> tuple[Figure, list[Axes]]:
     width, height = PANEL_INCHES
     figure = Figure(figsize=(width, height * count), layout="constrained")
     return figure, list(figure.subplots(count, squeeze=False)[:, 0])
-
-
-def _finish(axes: Axes, lines: Sequence[Artist], setups: list[Setup], xlabel: str, ylabel: str) -> None:
-    axes.set(xlabel=xlabel, ylabel=ylabel)
-    axes.set_ylim(bottom=0)
-    axes.grid(axis="y", alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
-    names = [textwrap.fill(printable(setup.name), 32) for setup in setups]
-    legend = axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9)
-    for text in legend.get_texts():
-        text.set_parse_math(False)

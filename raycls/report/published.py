@@ -1,56 +1,87 @@
-"""Table 1 of "Contrastive Learning Augmented Social Recommendations", and how far ours can be set beside it."""
+"""Figures quoted from papers, and how far ours can be set beside them."""
 
 import csv
+from collections.abc import Collection
+from dataclasses import dataclass
 from importlib.resources import files
 
-from raycls.experiments.records import METRICS
-from raycls.report.setups import Benchmark
+from raycls.evaluation.metrics import STANDARD
+from raycls.report.comparison import Column
+from raycls.report.setups import SIDE_DATA, Benchmark
 
-PAPER_NAMES = {"lastfm": "lastfm", "ciao": "ciao", "ciao-published": "ciao"}
+FIRST_HAND = ("lastfm", "ciao")
+"""Their figures are from the paper's own table."""
 PROTOCOL = (
-    'Rows marked "published" are quoted from Table 1 of "Contrastive Learning Augmented Social Recommendations". '
-    "They share this split, but the code behind them takes the best epoch on the test set, and another for cold "
-    "users, which flatters them; raycls chooses on validation and tests once. They come without seeds or per-user "
-    "results, so they are never bold or tested. "
-    '"vs paper" is the gain over the best published figure in the column.'
+    "Rows marked “published” are quoted from Table 1 of “Contrastive Learning Augmented Social Recommendations”. "
+    "They share our split, but the code behind them takes the best epoch on the test set, and another for cold "
+    "users, which flatters them; raycls chooses on validation and tests once."
+)
+SECOND_HAND_PROTOCOL = (
+    "Rows marked “second-hand” are published figures that were taken from notes on the papers, and not checked "
+    "against the papers' own tables. They share our split and metrics, but had no validation set and chose their "
+    "epoch on the test set, which flatters them; raycls chooses on a tenth of training and tests once."
+)
+DOUBAN_NOTE = (
+    "On douban-book, the papers without friends (simgcl, vgcl, mixgcf-dgr) leave out the 221 test users and the test "
+    "items that training lacks; raycls keeps them."
+)
+UNTESTED = (
+    "Quoted figures have no seeds or per-user results, so they are never bold or tested. A “vs” row says how far a "
+    "model is above or below the highest of these figures; other papers may report higher ones."
 )
 
-Figures = dict[str, dict[tuple[str, str], float]]
-"""By model, then by group and metric."""
+
+@dataclass(frozen=True)
+class Quote:
+    model: str
+    is_second_hand: bool
+    figures: dict[Column, float]
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} ({'second-hand' if self.is_second_hand else 'published'})"
 
 
-def published_figures(benchmark: Benchmark) -> Figures:
-    """Empty unless the paper used this data set and split."""
-    figures: Figures = {}
-    table = files("raycls.report").joinpath("published.csv").read_text(encoding="utf-8")
-    for row in csv.DictReader(table.splitlines()):
-        if benchmark.split == "published" and row["dataset"] == PAPER_NAMES.get(_stored_name(benchmark)):
-            figures.setdefault(row["model"], {}).update({(row["group"], name): float(row[name]) for name in METRICS})
-    return figures
+def quoted_figures(benchmark: Benchmark, columns: Collection[Column] = ()) -> list[Quote]:
+    """Return what papers report for this data set and split, in these columns or in any."""
+    dataset = "ciao" if benchmark.stored_name == SIDE_DATA else benchmark.stored_name
+    by_model: dict[str, dict[Column, float]] = {}
+    for row in csv.DictReader(files("raycls.report").joinpath("published.csv").read_text("utf-8").splitlines()):
+        if (row["dataset"], benchmark.split) == (dataset, "published"):
+            for metric in STANDARD:
+                if row[str(metric)] and ((row["group"], metric) in columns or not columns):
+                    by_model.setdefault(row["model"], {})[row["group"], metric] = float(row[str(metric)])
+    return [Quote(model, dataset not in FIRST_HAND, figures) for model, figures in by_model.items()]
 
 
-def published_notes(benchmark: Benchmark, everything: list[Benchmark]) -> list[str]:
-    if not published_figures(benchmark):
-        return ["No published figures: the paper has them only for the published split of lastfm and ciao."]
-    if _stored_name(benchmark) != "ciao":
-        return [PROTOCOL]
-    rerun = {
-        setup.model
-        for other in everything
-        if (_stored_name(other), other.split) == ("ciao-published", "published")
-        for setup in other.defaults
-    }
-    missing = sorted({setup.model for setup in benchmark.defaults} - rerun)
+def highest(quotes: list[Quote], column: Column) -> float:
+    return max((quote.figures[column] for quote in quotes if column in quote.figures), default=float("nan"))
+
+
+def published_notes(shown: list[Benchmark], everything: list[Benchmark]) -> list[str]:
+    """Say how the protocol behind the quoted figures of `shown` differs from ours."""
+    notes = []
+    for benchmark in shown:
+        if quotes := quoted_figures(benchmark):
+            notes.append(SECOND_HAND_PROTOCOL if quotes[0].is_second_hand else PROTOCOL)
+            if benchmark.stored_name == "ciao":
+                notes.append(_ciao_note(benchmark, everything))
+            if benchmark.stored_name == "douban-book":
+                notes.append(DOUBAN_NOTE)
+    if not notes:
+        return ["No published figures: raycls has them only for the published splits of its named data sets."]
+    return [*dict.fromkeys(notes), UNTESTED]
+
+
+def _ciao_note(ciao: Benchmark, everything: list[Benchmark]) -> str:
+    repeats = [other for other in everything if (other.stored_name, other.split) == (SIDE_DATA, "published")]
+    rerun = {setup.model for other in repeats for setup in other.contenders}
+    missing = sorted({quote.model for quote in quoted_figures(ciao)} & {one.model for one in ciao.contenders} - rerun)
     if not rerun:
         whereabouts = "is missing from these results"
     else:
-        whereabouts = "is shown too" + (f", but is missing {', '.join(missing)}" if missing else "")
-    return [
-        PROTOCOL,
+        whereabouts = "is among these results" + (f", but is missing {', '.join(missing)}" if missing else "")
+    return (
         "The published Ciao runs also used another friend graph, which belongs to a smaller release whose users are "
-        f"numbered differently. The like-for-like comparison, ciao-published, {whereabouts}.",
-    ]
-
-
-def _stored_name(benchmark: Benchmark) -> str:
-    return benchmark.setups[0].record.dataset
+        f"numbered differently. The like-for-like comparison, {SIDE_DATA}, {whereabouts}."
+    )

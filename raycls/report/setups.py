@@ -1,14 +1,17 @@
 """Sort runs into benchmarks, whose runs may be compared, and setups, whose runs may be averaged."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from raycls.data.named import NAMED
 from raycls.experiments.records import Record, Run
+from raycls.models.registry import MODELS
 
-BASELINES = ("popular", "bpr", "diffnet", "lightgcn", "sociallgn")
-MODEL_ORDER = (*BASELINES, "clsrec", "social-ridge", "clsrec-ridge", "social-rerank")
+SIDE_DATA = "ciao-published"
+"""It repeats `ciao` with another friend graph."""
+SIDE_SPLIT = "cold-start"
 
 T = TypeVar("T")
 
@@ -36,7 +39,17 @@ class Setup:
 
     @property
     def is_baseline(self) -> bool:
-        return self.is_default and self.model in BASELINES
+        return any(run.record.baseline for run in self.runs)
+
+    @property
+    def is_control(self) -> bool:
+        """Whether it was given no friends, or random ones."""
+        return self.record.friends != "real"
+
+    @property
+    def order(self) -> tuple[bool, int, str, bool, str]:
+        """Baselines come first, and built-in models before others."""
+        return not self.is_baseline, _place(self.model, MODELS), self.model, not self.is_default, self.name
 
     @property
     def splits(self) -> frozenset[str]:
@@ -44,7 +57,8 @@ class Setup:
 
     @property
     def choices(self) -> dict[str, Any]:
-        return self.record.settings | self.record.model_dump(include={"recipe", "friends", "method"})
+        fields = {"recipe", "friends", "method", "model_version", "source_hash"}
+        return self.record.settings | self.record.model_dump(include=fields, exclude_none=True)
 
 
 @dataclass(frozen=True)
@@ -52,8 +66,17 @@ class Benchmark:
     """One version of a data set under one kind of split."""
 
     dataset: str
+    """Its name, and its hash if the runs hold several versions."""
     split: str
     setups: list[Setup]
+
+    @property
+    def stored_name(self) -> str:
+        return self.setups[0].record.dataset
+
+    @property
+    def is_side_experiment(self) -> bool:
+        return self.stored_name == SIDE_DATA or self.split == SIDE_SPLIT
 
     @property
     def title(self) -> str:
@@ -64,12 +87,10 @@ class Benchmark:
         return len({setup.splits for setup in self.setups}) == 1
 
     @property
-    def defaults(self) -> list[Setup]:
-        return [setup for setup in self.setups if setup.is_default]
-
-    @property
-    def variants(self) -> list[Setup]:
-        return [setup for setup in self.setups if not setup.is_default]
+    def contenders(self) -> list[Setup]:
+        """The setups that stand for their models: the defaults, and the variants of a model that has no default run."""
+        with_defaults = {setup.model for setup in self.setups if setup.is_default}
+        return [one for one in self.setups if one.is_default or not (one.model in with_defaults or one.is_control)]
 
 
 def grouped(members: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -80,14 +101,26 @@ def grouped(members: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]
 
 
 def benchmarks(runs: Iterable[Run]) -> list[Benchmark]:
-    ordered = sorted(runs, key=lambda run: (run.record.dataset, run.record.split, run.record.data_hash))
+    """Return them with side experiments last, and each data set's own split before its others."""
+    ordered = sorted(runs, key=lambda run: _benchmark_order(run.record))
     versions = Counter(dataset for dataset, _ in {(run.record.dataset, run.record.data_hash) for run in ordered})
     found = []
     for group in grouped(ordered, lambda run: (run.record.dataset, run.record.data_hash, run.record.split)):
         record = group[0].record
         suffix = f" (data {record.data_hash[:8]})" if versions[record.dataset] > 1 else ""
         found.append(Benchmark(record.dataset + suffix, record.split, _setups(group)))
-    return found
+    return sorted(found, key=lambda benchmark: benchmark.is_side_experiment)
+
+
+def _benchmark_order(record: Record) -> tuple[int, str, int, str, str]:
+    is_published = record.dataset in NAMED and record.dataset != "demo"
+    usual_splits = ("published", "random") if is_published else ("given", "random")
+    dataset, split = record.dataset, record.split
+    return _place(dataset, NAMED), dataset, _place(split, usual_splits), split, record.data_hash
+
+
+def _place(name: str, names: Collection[str]) -> int:
+    return [*names, name].index(name)
 
 
 def _setups(runs: list[Run]) -> list[Setup]:
@@ -97,8 +130,7 @@ def _setups(runs: list[Run]) -> list[Setup]:
         variant = min(run.record.variant for run in group)
         setups.append(Setup([by_seed[seed] for seed in sorted(by_seed)], variant, is_default=not variant))
     distinct = [setup for namesakes in grouped(setups, lambda setup: setup.name) for setup in _told_apart(namesakes)]
-    rank = {model: place for place, model in enumerate(MODEL_ORDER)}
-    return sorted(distinct, key=lambda setup: (not setup.is_default, rank.get(setup.model, len(rank)), setup.name))
+    return sorted(distinct, key=lambda setup: (not setup.is_default, setup.order))
 
 
 def _told_apart(namesakes: list[Setup]) -> list[Setup]:

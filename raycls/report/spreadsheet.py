@@ -2,13 +2,13 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import isnan
 
 from raycls.escaping import spreadsheet_text
-from raycls.experiments.records import METRICS
-from raycls.report.comparison import GROUPS, Comparison
-from raycls.report.published import published_figures
+from raycls.report.comparison import Column, Comparison
+from raycls.report.published import quoted_figures
+from raycls.report.setups import Setup
 
 COLUMNS = (
     *("dataset", "split", "model", "variant", "group", "metric", "mean", "sd", "seeds", "users", "cold_limit"),
@@ -19,39 +19,42 @@ COLUMNS = (
 Row = dict[str, str | float]
 
 
-def csv_table(comparisons: list[Comparison], published: bool) -> str:
+def csv_table(comparisons: list[Comparison], published: bool, summary: Sequence[Column] = ()) -> str:
+    """Return every figure, or with `summary`, those of the main comparison in these columns."""
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()
     for comparison in comparisons:
         benchmark = comparison.benchmark
         shared: Row = {"dataset": benchmark.dataset, "split": benchmark.split, "cold_limit": comparison.cold_limit}
-        for row in [*_measured(comparison), *(_quoted(comparison) if published else ())]:
+        setups, columns = comparison.main(summary) if summary else benchmark.setups, summary or comparison.columns
+        for row in [*_measured(comparison, setups, columns), *(_quoted(comparison, columns) if published else ())]:
             writer.writerow({column: _field(value) for column, value in (shared | row).items()})
     return text.getvalue()
 
 
-def _measured(comparison: Comparison) -> Iterator[Row]:
-    for setup in comparison.benchmark.setups:
+def _measured(comparison: Comparison, setups: list[Setup], columns: Sequence[Column]) -> Iterator[Row]:
+    for setup in setups:
         names = {"model": setup.model, "variant": setup.variant}
         hashes = {"data_hash": setup.record.data_hash, "setup_hash": setup.record.setup_hash}
-        for group in GROUPS:
-            for metric in METRICS:
-                score = comparison.scores[setup, group, metric]
-                row: Row = {**names, **hashes, "group": group, "metric": metric}
-                row |= {"mean": score.mean, "sd": score.sd, "seeds": score.seeds, "users": score.users}
-                if score.reference:
-                    test = score.test
-                    row |= {"against": score.reference.name, "improvement": score.improvement}
-                    row |= {"paired_users": test.users, "difference": test.difference}
-                    row |= {"ci_low": test.low, "ci_high": test.high, "p_value": test.p, "p_holm": score.p_holm}
-                yield row
+        for group, metric in columns:
+            score = comparison.scores[setup, (group, metric)]
+            row: Row = {**names, **hashes, "group": group, "metric": str(metric)}
+            row |= {"mean": score.mean, "sd": score.sd, "seeds": score.seeds, "users": score.users}
+            if score.reference:
+                row |= {"against": score.reference.name, "improvement": score.improvement}
+            if score.reference and not metric.is_total:
+                test = score.test
+                row |= {"paired_users": test.users, "difference": test.difference}
+                row |= {"ci_low": test.low, "ci_high": test.high, "p_value": test.p, "p_holm": score.p_holm}
+            yield row
 
 
-def _quoted(comparison: Comparison) -> Iterator[Row]:
-    for model, figures in published_figures(comparison.benchmark).items():
-        for (group, metric), mean in figures.items():
-            yield {"model": model, "variant": "published", "group": group, "metric": metric, "mean": mean}
+def _quoted(comparison: Comparison, columns: Sequence[Column]) -> Iterator[Row]:
+    for quote in quoted_figures(comparison.benchmark, columns):
+        variant = "published, second-hand" if quote.is_second_hand else "published"
+        for (group, metric), mean in quote.figures.items():
+            yield {"model": quote.model, "variant": variant, "group": group, "metric": str(metric), "mean": mean}
 
 
 def _field(value: str | float) -> str:

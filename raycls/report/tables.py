@@ -1,63 +1,124 @@
 """From stored runs to a finished report, in any format."""
 
+from collections.abc import Sequence
+
 from raycls.config import COLD_LIMIT
 from raycls.errors import RayclsError, unknown
+from raycls.evaluation.metrics import SELECTION, STANDARD, parse_metrics
 from raycls.experiments.records import Run
-from raycls.report.comparison import compare
-from raycls.report.layout import legend, result_blocks
+from raycls.report.comparison import Comparison, compare
+from raycls.report.layout import leading_metric, legend, result_blocks
 from raycls.report.markup import latex_page, markdown_page
 from raycls.report.page import Section, html_page
-from raycls.report.published import published_figures, published_notes
-from raycls.report.setups import benchmarks
+from raycls.report.published import published_notes
+from raycls.report.selection import Names, Selection
+from raycls.report.setups import Benchmark, benchmarks
 from raycls.report.spreadsheet import csv_table
+from raycls.report.summary import Summary
 from raycls.report.text import text_page
 
 FORMATS = ("text", "md", "csv", "latex", "html")
+ALWAYS_QUOTED = parse_metrics("recall@20,ndcg@20")
+"""The metrics that have published figures on every named data set."""
 
 
 def render(
     runs: list[Run],
     format: str = "text",
-    cold_limit: int = COLD_LIMIT,
+    cold_limit: int | None = None,
     published: bool = False,
     *,
     against: str | None = None,
+    metrics: str | Sequence[str] | None = None,
+    summary: bool = False,
+    data: Names = None,
+    split: Names = None,
+    models: Names = None,
+    seeds: Names = None,
     styled: bool = False,
 ) -> str:
-    """The tables of all benchmarks that the runs cover, ending in a newline.
+    """Return the tables of all data sets and splits that the runs cover, ending in a newline.
 
-    `against` names a model whose default run takes the best baseline's place. `styled` lets text use terminal bold.
+    Args:
+        runs: Evaluated runs, from `raycls.train` or `raycls.experiments.records.load_runs`.
+        format: `text`, `md`, `csv`, `latex` or `html`.
+        cold_limit: The most training items of a cold user; 20 by default. If given, a summary is of the cold users.
+        published: Whether to quote published figures too.
+        against: A model that takes the best baseline's place.
+        metrics: Names such as `ndcg@5`, in a list or separated by commas.
+        summary: Whether to make one table, with models down and data sets across.
+        data: The only data sets to show, in a list or separated by commas.
+        split: The only splits to show.
+        models: The only models to show and to compare with.
+        seeds: The only seeds to count.
+        styled: Whether text may use the terminal's bold.
     """
+    limit = COLD_LIMIT if cold_limit is None else cold_limit
+    measured = STANDARD if metrics is None else parse_metrics(metrics)
+    _check(runs, format, limit, published)
+    if not measured:
+        raise RayclsError("Name at least one metric.")
+    selection = Selection(data, split, models, seeds)
+    chosen = benchmarks(selection.runs(runs))
+    headline = selection.summarised(chosen)
+    contenders = sorted({setup.model for benchmark in chosen for setup in benchmark.contenders})
+    if against is not None and against not in contenders:
+        raise unknown("model to compare with", against, contenders)
+    if summary and not headline:
+        raise RayclsError("These runs are all controls, which a summary leaves out.")
+
+    comparisons = [compare(benchmark, limit, against, measured) for benchmark in (headline if summary else chosen)]
+    group = "cold" if summary and cold_limit is not None else "all"
+    shown = measured if metrics is not None else ALWAYS_QUOTED if published else [SELECTION]
+    columns = [(group, metric) for metric in shown]
+    if format == "csv":
+        return csv_table(comparisons, published, columns if summary else ())
+
+    everything, sections = benchmarks(runs) if published else None, []
+    if headline and (summary or format == "html"):
+        summarised = [comparison for comparison in comparisons if comparison.benchmark in headline]
+        sections.append(_summary_section(Summary(summarised, columns, published, format), everything))
+    opening = len(sections)
+    if not summary:
+        sections += [_full_section(comparison, format, everything) for comparison in comparisons]
+        sections.append(Section("Reading the tables", [legend(against)]))
+
+    if format == "html":
+        return html_page("raycls results", sections, contents_after=opening)
+    if format == "text":
+        return text_page(sections, styled)
+    return markdown_page(sections) if format == "md" else latex_page(sections, as_float=summary)
+
+
+def _check(runs: list[Run], format: str, cold_limit: int, published: bool) -> None:
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     if not runs:
         raise RayclsError("There are no finished runs to make a table of.")
     if published and cold_limit != COLD_LIMIT:
         raise RayclsError(f"The published figures hold only for a cold limit of {COLD_LIMIT}, not {cold_limit}.")
-    defaults = sorted({run.record.model for run in runs if not run.record.variant})
-    if against is not None and against not in defaults:
-        raise unknown("default run", against, defaults)
 
-    everything = benchmarks(runs)
-    comparisons = [compare(benchmark, cold_limit, against) for benchmark in everything]
-    if format == "csv":
-        return csv_table(comparisons, published)
 
-    sections = []
-    for comparison in comparisons:
-        benchmark = comparison.benchmark
-        blocks = result_blocks(comparison, published_figures(benchmark) if published else {}, compact=format == "text")
-        if published:
-            blocks = [*published_notes(benchmark, everything), *blocks]
-        if format == "html":
-            from raycls.report.plots import benchmark_plots  # matplotlib is slow to import
+def _summary_section(summary: Summary, everything: list[Benchmark] | None) -> Section:
+    """`everything` is given if published figures are wanted."""
+    blocks = summary.blocks()
+    if everything:
+        blocks.append(" ".join(published_notes([one.benchmark for one in summary.comparisons], everything)))
+    if summary.format == "html":
+        from raycls.report.cost import cost_blocks  # matplotlib is slow to import
 
-            blocks += benchmark_plots(benchmark, cold_limit)
-        sections.append(Section(benchmark.title, blocks))
-    sections.append(Section("Reading the tables", [legend(against)]))
+        column = summary.columns[0][0], leading_metric([metric for _, metric in summary.columns])
+        blocks += cost_blocks(summary.comparisons, column)
+    return Section("Summary", blocks)
 
+
+def _full_section(comparison: Comparison, format: str, everything: list[Benchmark] | None) -> Section:
+    benchmark = comparison.benchmark
+    blocks = result_blocks(comparison, published=bool(everything), compact=format == "text")
+    if everything:
+        blocks = [*published_notes([benchmark], everything), *blocks]
     if format == "html":
-        return html_page("raycls results", sections)
-    if format == "text":
-        return text_page(sections, styled)
-    return markdown_page(sections) if format == "md" else latex_page(sections)
+        from raycls.report.plots import benchmark_plots
+
+        blocks += benchmark_plots(benchmark, comparison.cold_limit)
+    return Section(benchmark.title, blocks)

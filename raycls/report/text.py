@@ -13,12 +13,17 @@ WIDTH = 120
 
 
 def text_table(table: Table, styled: bool = False) -> str:
-    """Aligned columns. A bold cell ends in `*`, so that it survives a pipe; `styled` adds the terminal's bold."""
+    """Return aligned columns. The best ends in `*` and the second in `†`; `styled` adds the terminal's bold."""
     rows = [
-        [Cell(printable(cell.text) + "*" * cell.bold, cell.bold) for cell in row]
+        [Cell(printable(cell.text) + "*" * cell.bold + "†" * cell.second, cell.bold) for cell in row]
         for row in ([Cell(text) for text in table.header], *table.cells)
     ]
     widths = [max(cell_len(cell.text) for cell in column) for column in zip(*rows, strict=True)]
+
+    end = 0
+    for title, columns in table.spans:  # a title may be wider than its columns
+        end += columns
+        widths[end - 1] += max(0, cell_len(printable(title)) + 2 - sum(widths[end - columns : end]) - columns)
 
     # To fit the width, first narrow the gaps, then wrap the row names between words.
     longest_word = max((cell_len(word) for row in rows for word in row[0].text.split()), default=1)
@@ -42,7 +47,7 @@ def text_table(table: Table, styled: bool = False) -> str:
 
     rule = "─" * (sum(widths) + len(gap) * gaps)
     header, *body = map(lines_of, rows)
-    lines = [printable(table.caption), gap.join(titles), *header]
+    lines = [textwrap.fill(printable(table.caption), WIDTH), gap.join(titles), *header]
     for index, row_lines in enumerate(body):
         lines += [rule, *row_lines] if index in (0, *table.rules) else row_lines
     return "\n".join(line.rstrip() for line in lines if line)

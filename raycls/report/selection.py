@@ -1,0 +1,50 @@
+"""Which runs a table shows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from raycls.errors import RayclsError, unknown
+from raycls.experiments.records import Run
+from raycls.report.setups import SIDE_DATA, SIDE_SPLIT, Benchmark, grouped
+
+Names = str | int | Iterable[str | int] | None
+"""One, several, or several in one text with commas between them. None stands for all."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    data: Names = None
+    split: Names = None
+    models: Names = None
+    seeds: Names = None
+
+    def runs(self, runs: list[Run]) -> list[Run]:
+        """Return the runs that pass every filter. A name that no run has is refused, since it is likely a slip."""
+        kept = runs
+        filters = {"dataset": self.data, "split": self.split, "model": self.models, "seed": self.seeds}
+        for field, names in filters.items():
+            if names is not None:
+                wanted = _names(names, field, sorted({str(getattr(run.record, field)) for run in runs}))
+                kept = [run for run in kept if str(getattr(run.record, field)) in wanted]
+        if not kept:
+            raise RayclsError("No run passes all of these filters together.")
+        return kept
+
+    def summarised(self, benchmarks: list[Benchmark]) -> list[Benchmark]:
+        """Return each data set under its own split. Side experiments come only if asked for, or if alone."""
+        shown = [benchmark for benchmark in benchmarks if benchmark.contenders]
+        if self.data is None:
+            shown = [benchmark for benchmark in shown if benchmark.stored_name != SIDE_DATA] or shown
+        if self.split is not None:
+            return shown
+        shown = [benchmark for benchmark in shown if benchmark.split != SIDE_SPLIT] or shown
+        by_name = grouped(shown, lambda benchmark: benchmark.stored_name)
+        return [benchmark for same in by_name for benchmark in same if benchmark.split == same[0].split]
+
+
+def _names(names: str | int | Iterable[str | int], kind: str, known: list[str]) -> set[str]:
+    texts = map(str, names if isinstance(names, Iterable) and not isinstance(names, str) else [names])
+    wanted = {name for text in texts for name in ([text] if text in known else map(str.strip, text.split(",")))}
+    if strangers := wanted - set(known):
+        raise unknown(kind, min(strangers), known)
+    return wanted
