@@ -11,14 +11,16 @@ from raycls.errors import RayclsError
 
 if TYPE_CHECKING:
     from raycls.api import check, fit, train
+    from raycls.other_tools import evaluate, split
     from raycls.recommender.recommender import Recommender, load
 
-__all__ = ["RayclsError", "Recommender", "check", "fit", "load", "train"]
+__all__ = ["RayclsError", "Recommender", "check", "evaluate", "fit", "load", "split", "train"]
+_HOMES = {"recommender.recommender": ("Recommender", "load"), "other_tools": ("evaluate", "split")}
 
 
 def __getattr__(name: str) -> Any:
     """Import the API on first use, so that `--help` answers at once and serving loads no training code."""
     if name not in __all__:
         raise AttributeError(f"module 'raycls' has no attribute {name!r}")
-    home = "raycls.recommender.recommender" if name in ("Recommender", "load") else "raycls.api"
-    return getattr(import_module(home), name)
+    home = next((module for module, names in _HOMES.items() if name in names), "api")
+    return getattr(import_module(f"raycls.{home}"), name)

@@ -104,12 +104,12 @@ def test_each_version_of_the_data_and_each_split_has_its_own_table():
     assert frame["against"].isna().all()
 
 
-def test_the_best_baseline_is_chosen_for_each_column_among_default_runs():
+def test_the_best_baseline_is_chosen_for_each_column():
     is_cold = np.arange(USERS) <= 20
     runs = [
         make_run("popular", 0.1, noise=0, columns=dict.fromkeys(METRICS, np.where(is_cold, 0.4, 0))),
         make_run("lightgcn", 0.2, noise=0),
-        make_run("lightgcn", 0.9, noise=0, variant="recipe=paper"),
+        make_run("lightgcn", 0.1, noise=0, variant="recipe=paper"),
         make_run("mine", 0.3, noise=0),
     ]
     rows = markdown_rows(render(runs, "md"))
@@ -117,6 +117,50 @@ def test_the_best_baseline_is_chosen_for_each_column_among_default_runs():
     assert rows["mine gain"] == ["", *["+50.00%"] * 3, *["-25.00%"] * 3]
     assert rows["mine"] == ["1", *["**0.3000↑**"] * 3, *["0.3000↓"] * 3]
     assert list(rows).index("lightgcn recipe=paper") < list(rows).index("mine")  # the rows are in reverse
+
+
+def test_a_changed_baseline_is_still_the_one_to_beat():
+    wide, mine = make_run("lightgcn", 0.3, variant="dim=128"), make_run("mine", 0.31)
+    control = make_run("sociallgn", 0.9, variant="friends=rewired", friends="rewired")
+    for others in ([], [make_run("lightgcn", 0.2), control]):
+        row = csv_row(csv_frame([wide, mine, *others]), "mine")
+        assert row.against == "lightgcn dim=128"
+        assert_matches_scipy(row, scores(mine), scores(wide))
+        assert "lightgcn dim=128" in markdown_rows(render([wide, mine, *others], "md", summary=True))
+    assert csv_row(csv_frame([wide, mine], against="lightgcn"), "mine").against == "lightgcn dim=128"
+
+
+def test_an_easy_split_does_not_make_the_best_baseline():
+    lightgcn = [make_run("lightgcn", level, seed, split_hash=f"s{seed}") for seed, level in enumerate([0.1, 0.5])]
+    lucky, apart = make_run("bpr", 0.4, 1, split_hash="s1"), make_run("popular", 0.9, 7, split_hash="s7")
+    row = csv_row(csv_frame([*lightgcn, lucky, apart, make_run("mine", 0.2, split_hash="s0")]), "mine")
+    assert (row.against, row.paired_users) == ("lightgcn", USERS)
+
+
+def test_any_metric_comes_from_the_ranks_and_a_run_without_them_has_none():
+    def ranked(model, ranks, share):
+        totals = {"all": {"coverage": [share] * 100, "popularity": [share] * 100}}
+        return make_run(model, 0.1, columns={"ranks": [ranks] * USERS}, totals=totals)
+
+    runs = [ranked("bpr", [4, 60], 0.2), ranked("mine", [2, 100], 0.3), make_run("lightgcn", 0.9, format=1)]
+    metrics = "mrr@10,recall@99,coverage@7,popularity@7"
+    frame = csv_frame(runs, metrics=metrics)
+    assert list(frame) == list(csv_frame(runs))
+    mine = frame.query("model == 'mine' and group == 'all'")
+    assert mine["mean"].to_list() == [0.5, 0.5, 0.3, 0.3]
+    assert mine["improvement"].to_list() == pytest.approx([1, -0.5, 0.5, np.nan], nan_ok=True)
+    assert mine["p_value"].notna().to_list() == [True, True, False, False]
+    assert frame.query("model == 'lightgcn'")["mean"].isna().all()
+    rows = markdown_rows(render(runs, "md", metrics=["coverage@7", "popularity@7", "hit@3"]))
+    assert rows["mine"][:4] == ["1", "**0.3000**", "0.3000", "**1.0000↑**"]
+    assert rows["lightgcn"] == ["1", *["n/a"] * 6]
+
+
+def test_a_filter_gives_the_table_of_the_runs_that_it_keeps(runs):
+    others = [make_run("bpr", 0.5, dataset="shop"), make_run("bpr", 0.5, split="random")]
+    kept = [run for run in runs if run.record.model != "lightgcn" and run.record.seed != 1]
+    filters = {"data": "demo", "split": ["published"], "models": "bpr, clsrec", "seeds": [0, 2]}
+    assert render([*runs, *others], "csv", **filters) == render(kept, "csv")
 
 
 def assert_matches_scipy(row, ours, theirs):

@@ -19,7 +19,7 @@ from raycls.report.plots import benchmark_plots, by_history, history_bins
 from raycls.report.setups import benchmarks
 from raycls.report.tables import render
 from raycls.storage import Location
-from tests.test_report import USERS, csv_frame, make_run, markdown_rows, seeded, typical_runs
+from tests.test_report import USERS, csv_frame, csv_row, make_run, markdown_rows, seeded, typical_runs
 
 HOSTILE = "=<script>a|b*c*&_d_ [e](f) $\\g{ 5% #\x1b[31m\nh"
 
@@ -92,9 +92,20 @@ def test_ciao_is_compared_with_the_paper_only_beside_ciao_published():
     ciao = [make_run(model, 0.05, dataset="ciao") for model in ("bpr", "clsrec")]
     assert "ciao-published, is missing" in render(ciao, "md", published=True)
     both = [*ciao, make_run("clsrec", 0.04, dataset="ciao-published")]
-    assert "ciao-published, is shown too, but is missing bpr" in render(both, "md", published=True)
+    assert "ciao-published, is among these results, but is missing bpr" in render(both, "md", published=True)
     quoted = csv_frame(both, published=True).query("variant == 'published' and model == 'clsrec' and group == 'all'")
     assert quoted.query("metric == 'ndcg@10'")["mean"].to_list() == [0.0452, 0.0452]
+
+
+def test_second_hand_figures_say_so_and_stand_only_under_their_own_metrics():
+    runs = [make_run("clsrec", 0.0787 * 1.1, noise=0, dataset="yelp")]
+    text = render(runs, "md", published=True)
+    assert text.count("sgil (second-hand)") == 1
+    assert markdown_rows(text)["sgil (second-hand)"] == ["", "n/a", "0.1323", "0.0787", "n/a", "n/a", "n/a"]
+    assert markdown_rows(text)["clsrec vs quoted"][3] == "+10.00%"
+    assert "epoch on the test set" in text
+    assert csv_row(csv_frame(runs, published=True), "sgil", "all", "ndcg@20", "published, second-hand").mean == 0.0787
+    assert markdown_rows(render(runs, "md", published=True, summary=True))["sgil (second-hand)"] == ["0.1323", "0.0787"]
 
 
 def test_names_stay_text_in_every_format():
@@ -166,6 +177,9 @@ def test_a_damaged_run_is_named_and_the_rest_are_shown(stored, runs):
 def test_the_command_passes_its_options_on_and_saves_the_plot(stored, runs):
     result = table_command(stored, "--cold", 0, "--against", "clsrec", "--plot", stored / "history.png")
     assert result.stdout == render(runs, cold_limit=0, against="clsrec")
+    flags = ["--summary", "--metrics", "ndcg@20", "--metrics", "recall@10", "--models", "bpr,clsrec", "--seeds", 1]
+    keywords = {"summary": True, "metrics": "ndcg@20,recall@10", "models": ["bpr", "clsrec"], "seeds": 1}
+    assert table_command(stored, *flags).stdout == render(runs, **keywords)
     assert (stored / "history.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -174,6 +188,8 @@ def test_mistakes_get_one_message(stored):
         ([stored / "nowhere"], "No readable run"),
         ([stored, "--against", "clsrek"], "Did you mean 'clsrec'"),
         ([stored, "--plot", stored / "history.doc"], "png, svg, pdf"),
+        ([stored, "--models", "bpr,clsrek"], "Did you mean 'clsrec'"),
+        ([stored, "--metrics", "ndcg@101"], "from 1 to 100"),
         ([stored, "--cold", -1], "--cold"),
     ]:
         result = table_command(*arguments)

@@ -7,6 +7,7 @@ import click
 
 from raycls.cli.check import check
 from raycls.cli.fit import fit
+from raycls.cli.other_tools import evaluate, split_command
 from raycls.cli.recommend import recommend, similar
 from raycls.cli.study import study
 from raycls.cli.sweep import sweep
@@ -43,6 +44,8 @@ main.add_command(check)
 main.add_command(fit)
 main.add_command(recommend)
 main.add_command(similar)
+main.add_command(split_command)
+main.add_command(evaluate)
 main.add_command(sweep)
 main.add_command(table)
 main.add_command(train)

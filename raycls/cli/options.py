@@ -50,6 +50,13 @@ workers_option = click.option(
 )
 
 
+def split_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add `--split` and `--seed`, which together say how a run's data is divided."""
+    splits = "published, random, cold-start, temporal, leave-last-out or given."
+    click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)(command)
+    return click.option("--split", metavar="NAME", help=splits)(command)
+
+
 def data_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the data options, and hand the command their outcome as `source: str | OwnFiles`."""
 

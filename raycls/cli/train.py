@@ -4,18 +4,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from raycls.cli.options import data_options, single_option
+from raycls.cli.options import data_options, single_option, split_options
 
 if TYPE_CHECKING:
     from raycls.data.sources import OwnFiles
+    from raycls.experiments.records import Run
 
 
 @click.command()
 @click.argument("model")
 @data_options
 @click.option("--recipe", type=click.Choice(["tuned", "paper"]), default="tuned", show_default=True)
-@click.option("--split", metavar="NAME", help="published, random, cold-start, temporal, leave-last-out or given.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
+@split_options
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change one of the model's settings.")
 @click.option("--workers", default=1, show_default=True, help="Two or more start Ray Train.")
 @single_option("--out", metavar="DIR", help="Store the run here, with checkpoints on the way.")
@@ -41,12 +41,16 @@ def train(
     from raycls.experiments.problem import Problem
     from raycls.experiments.run import Experiment
     from raycls.models.registry import resolve_settings
-    from raycls.report.tables import render
 
     changes = parse_assignments(assignments)
     resolve_settings(model, recipe, changes)  # before any data is read or downloaded
     experiment = Experiment.of(Problem.of(load_dataset(source), split, seed=seed), model, recipe, changes)
-    run = run_experiment(experiment, workers, out)
+    show_run(run_experiment(experiment, workers, out), as_json, is_stored=out is not None)
+
+
+def show_run(run: "Run", as_json: bool, is_stored: bool) -> None:
+    from raycls.report.tables import render
+
     click.echo(run.record.model_dump_json(indent=1) if as_json else render([run]))
-    if out is None:
+    if not is_stored:
         click.echo("The run was not stored. To keep it for `raycls table`, pass --out DIR.", err=True)

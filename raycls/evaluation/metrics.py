@@ -83,12 +83,13 @@ def list_totals(lists: np.ndarray, item_shares: np.ndarray) -> dict[str, list[fl
         item_shares: For each item, the share of training users who have it.
     """
     is_listed = lists >= 0
-    if not is_listed[:, 0].any():
+    if not is_listed.any():
         return {}
     best_places = np.full(len(item_shares), lists.shape[1])
     np.minimum.at(best_places, lists[is_listed], is_listed.nonzero()[1])
     coverage = np.bincount(best_places, minlength=lists.shape[1] + 1)[:-1].cumsum() / len(item_shares)
-    popularity = (item_shares[lists] * is_listed).sum(axis=0, dtype=float).cumsum() / is_listed.sum(axis=0).cumsum()
+    listed = is_listed.sum(axis=0).cumsum().clip(min=1)  # another tool's first items may all be unknown
+    popularity = (item_shares[lists] * is_listed).sum(axis=0, dtype=float).cumsum() / listed
     return {"coverage": coverage.round(7).tolist(), "popularity": popularity.round(7).tolist()}
 
 

@@ -34,12 +34,10 @@ class Problem:
             raise unknown("friend graph", friend_graph, FRIEND_GRAPHS)
         links = dataset.links[:0] if friend_graph == "none" else dataset.links
         friends = friend_matrix(rewire(links, seed) if friend_graph == "rewired" else links, len(dataset.users))
-        divided, data_hash, user_ids = make_split(dataset, split, seed), dataset.hash, dataset.users.ids
+        divided, data_hash, user_ids = make_split(dataset, split, seed), dataset.hash, all_ids(dataset, "user")
         if divided.name == "given" and dataset.test_pairs is not None:
             # A test file is data too: runs against different ones must not share a table.
             data_hash = content_hash(dataset.hash, *divided.test.nonzero())
-            named = IdMap.of(dataset.test_pairs["user"]).ids
-            user_ids = pa.concat_arrays([user_ids, named.filter(dataset.users.rows_of(named) < 0)])
         if dataset.validation_rows:
             data_hash = content_hash(data_hash, *divided.validation.nonzero())
         return cls(dataset.name, data_hash, divided, friend_graph, friends, seed, user_ids, dataset.disliked)
@@ -58,3 +56,12 @@ class Problem:
     def identity(self) -> tuple[str, ...]:
         """What a setup's hash takes from its data."""
         return self.dataset, self.data_hash, self.split.name, self.friend_graph
+
+
+def all_ids(dataset: Dataset, kind: str) -> pa.Array:
+    """Return the `user` or `item` ids of a test set's rows or columns: the data's, then a test file's others."""
+    known = dataset.users if kind == "user" else dataset.items
+    if dataset.test_pairs is None:
+        return known.ids
+    named = IdMap.of(dataset.test_pairs[kind]).ids
+    return pa.concat_arrays([known.ids, named.filter(known.rows_of(named) < 0)])

@@ -33,6 +33,7 @@ def score_lists(problem: Problem, test: Holdout, lists: np.ndarray) -> tuple[pd.
         | {"user": problem.user_ids.take(test.users), "ranks": pa.ListArray.from_arrays(offsets, ranks)}
     ).to_pandas()
     groups, item_shares = user_groups(users), Profiles.of(data).popular.items
+    listed = np.where(lists < len(item_shares), lists, -1)  # another tool may list an item that only the test file has
     return users, {
         "dataset": problem.dataset,
         "split": problem.split.name,
@@ -46,5 +47,5 @@ def score_lists(problem: Problem, test: Holdout, lists: np.ndarray) -> tuple[pd.
             name: {metric: group[metric].mean() if len(group) else None for metric in METRICS}
             for name, group in groups.items()
         },
-        "totals": {name: list_totals(lists[group.index], item_shares) for name, group in groups.items()},
+        "totals": {name: list_totals(listed[group.index], item_shares) for name, group in groups.items()},
     }

@@ -55,7 +55,7 @@ def _plot(comparison: Comparison, column: Column) -> Plot | None:
     fastest, slowest = axes.get_xlim()
     axes.set_xlim(fastest / 3, slowest * 3)  # so that even one point has a power of ten beside it
     axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
-    axes.set_ylim(top=1.08 * means[setups[0]] or 1)
+    axes.margins(y=0.08)
     axes.set_title(printable(comparison.benchmark.dataset), loc="left", parse_math=False)
     finish(axes, lines, names, "CPU seconds", metric_title(column[1]), wrap=22)
     return Plot(figure, f"{metric_title(column[1])} against CPU time: {comparison.benchmark.title}.")

@@ -95,6 +95,7 @@ def _draw_by_history(axes: Axes, setups: list[Setup], column: str, label: str) -
     axes.set_xticks(
         counts.index, [f"{name}\n({count:,.0f})" for name, count in zip(bins.values(), counts, strict=True)]
     )
+    axes.set_ylim(bottom=0)
     finish(axes, lines, [setup.name for setup in setups], "Training items (users)", label)
 
 
@@ -108,6 +109,7 @@ def _draw_curves(axes: Axes, setups: list[Setup]) -> None:
             else:
                 (line,) = axes.plot(epochs, scores, linewidth=1.2, markersize=3, **style)
         lines.append(line)
+    axes.set_ylim(bottom=0)
     finish(axes, lines, [setup.name for setup in setups], "Epoch", f"Validation {METRIC}")
 
 

@@ -32,11 +32,10 @@ def styles(setups: Sequence[Setup]) -> list[dict[str, Any]]:
 def finish(axes: Axes, lines: Sequence[Artist], names: Sequence[str], xlabel: str, ylabel: str, wrap: int = 32) -> None:
     """Label the axes, and put the legend beside them."""
     axes.set(xlabel=xlabel, ylabel=ylabel)
-    axes.set_ylim(bottom=0)
     axes.grid(axis="y", alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     labels = [textwrap.fill(printable(name), wrap) for name in names]
-    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "borderaxespad": 0}
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1.02, 1), "borderaxespad": 0}
     legend = axes.legend(lines, labels, frameon=False, fontsize=9, labelspacing=0.25, handletextpad=0.4, **place)
     for text in legend.get_texts():
         text.set_parse_math(False)

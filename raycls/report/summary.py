@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import isnan, nan
 
+from raycls.evaluation.metrics import Metric
 from raycls.evaluation.significance import LEVEL
 from raycls.report.cells import MISSING, Row, arrow, figure, mean_and_sd, metric_title, percent, span, standing
 from raycls.report.comparison import Column, Comparison, relative_gain
@@ -13,7 +14,9 @@ from raycls.report.published import highest, quoted_figures
 from raycls.report.setups import Setup, grouped
 
 NOT_RUN = "–"
-MOST_COLUMNS_WITH_SD = 6
+MOST_FULL_COLUMNS = 6
+"""A wider table leaves out the sd and shortens its headings, so that it fits a page."""
+INITIALS = {"precision": "P", "recall": "R", "ndcg": "N", "coverage": "Cov", "popularity": "Pop"}
 MARKS = {"text": "* marks the best and † the second best", "md": "The best is in bold and the second best in italics"}
 USUAL_MARKS = "The best is in bold and the second best underlined"
 
@@ -31,11 +34,16 @@ class Summary:
 
     def blocks(self) -> list[Block]:
         """Return the table, how to read it, and any further notes."""
-        titles, metrics = self._titles, [metric_title(metric) for _, metric in self.columns]
+        titles, metrics = self._titles, [metric for _, metric in self.columns]
+        headings = list(map(self._heading, metrics))
+        names = [
+            full if full == short else f"{full} ({short})"
+            for full, short in zip(map(metric_title, metrics), headings, strict=True)
+        ]
         parts = [list(part) for part in (self._measured(True), self._measured(False), self._gains(), self._quoted())]
         rows = [row for part in parts for row in part]
         rules = [sum(map(len, parts[:index])) for index in range(1, len(parts))]
-        caption = " and ".join(filter(None, [", ".join(metrics[:-1]), metrics[-1]]))
+        caption = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
         if self.columns[0][0] == "cold":
             caption += f" of users with at most {self.comparisons[0].cold_limit} training items"
         if len(splits := {comparison.benchmark.split for comparison in self.comparisons}) == 1:
@@ -44,8 +52,13 @@ class Summary:
             table = Table(["Model", *titles], rows, caption, rules=rules)
         else:
             spans = [("", 1), *((title, len(metrics)) for title in titles)]
-            table = Table(["Model", *metrics * len(titles)], rows, caption, spans, rules)
+            table = Table(["Model", *headings * len(titles)], rows, caption, spans, rules)
         return [table, self._legend(), *self._notes()]
+
+    def _heading(self, metric: Metric) -> str:
+        if self._has_room or len(self.columns) == 1 or metric.name not in INITIALS:
+            return metric_title(metric)
+        return f"{INITIALS[metric.name]}@{metric.k}"
 
     @cached_property
     def _titles(self) -> list[str]:
@@ -65,8 +78,8 @@ class Summary:
         return lines
 
     @property
-    def _has_sd(self) -> bool:
-        return len(self.comparisons) * len(self.columns) <= MOST_COLUMNS_WITH_SD
+    def _has_room(self) -> bool:
+        return len(self.comparisons) * len(self.columns) <= MOST_FULL_COLUMNS
 
     def _row(self, name: str, line: Line, cell: Callable[[Comparison, Setup, Column], Cell | str]) -> Row:
         places = [(at, comparison, column) for at, comparison in enumerate(self.comparisons) for column in self.columns]
@@ -76,7 +89,9 @@ class Summary:
         def cell(comparison: Comparison, setup: Setup, column: Column) -> Cell:
             score, rivals = comparison.scores[setup, column], comparison.main(self.columns)
             place = standing(column[1], score, (comparison.scores[rival, column] for rival in rivals))
-            text = mean_and_sd(score, compact=self.format in ("text", "latex")) if self._has_sd else figure(score.mean)
+            text = (
+                mean_and_sd(score, compact=self.format in ("text", "latex")) if self._has_room else figure(score.mean)
+            )
             return Cell(text, bold=place == 1, second=place == 2)
 
         for name, line in self._lines.items():
@@ -116,7 +131,7 @@ class Summary:
         sentences = [
             "Each figure is of one seed."
             if set.union(*seeds) == {1}
-            else f"Means{' ± sd' * self._has_sd} over {counts}.",
+            else f"Means{' ± sd' * self._has_room} over {counts}.",
             f"{MARKS.get(self.format, USUAL_MARKS)}.",
         ]
         if any(self._gains()):
