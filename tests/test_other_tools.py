@@ -91,11 +91,11 @@ def test_the_output_of_recommend_scores_as_the_run_of_its_model(tmp_path, monkey
     monkeypatch.chdir(tmp_path)
     pairs(TRAIN).to_csv("train.csv", index=False)
     pairs(TEST | {"cy": "=g"}).to_csv("test.csv", index=False)
-    shell("raycls fit popular --interactions train.csv --quick --out model")
+    shell("raycls fit popular --interactions train.csv --out model")
     data = "--interactions train.csv --test test.csv --json"
     own = json.loads(shell(f"raycls train popular {data}"))
     for file in ("lists.csv", "lists.parquet"):
-        shell(f"raycls recommend model --all --out {file}")
+        shell(f"raycls recommend model --out {file}")
         copy = json.loads(shell(f"raycls evaluate {file} --name copy {data}"))
         assert (copy["metrics"], copy["totals"]) == (own["metrics"], own["totals"])
     assert "'=dee" in (tmp_path / "lists.csv").read_text()
