@@ -94,8 +94,8 @@ def test_without_a_friends_file_only_social_models_refuse(model, friend_graph):
 
 
 def test_social_ridge_refuses_too_many_users_and_names_the_alternative():
-    crowd = Problem.of(dataset([(user, user % 3) for user in range(MAX_USERS + 1)], [(0, 1)]))
-    with pytest.raises(RayclsError, match=r"at most 20,000 users; this data has 20,001.*lightgcn"):
+    crowd = Problem.of(dataset([(user, item) for user in range(MAX_USERS + 999) for item in range(3)], [(0, 1)]))
+    with pytest.raises(RayclsError, match=r"at most 20,000 users with items; this data has 20,.*lightgcn"):
         experiment("social-ridge", on=crowd)
 
 

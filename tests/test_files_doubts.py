@@ -59,6 +59,8 @@ def test_following_the_hint_gives_the_right_data(load, text, message, options):
         (each_pair(lambda n, u, i: (f"u{u},i{i},4", n), ";"), {}, "several values in a cell"),
         ("user,item\n" + lines_of((u, "|".join(map(str, items))) for u, items in LISTS.items()), {}, "several values"),
         (pd.DataFrame({"user": [1, 2], "item": [["a", "b"], ["c"]]}).to_csv(index=False), {}, "several values"),
+        ("user,item\n1,20 21\n2,7\n3,7 8 21\n", {}, "several values"),
+        ("user,item,Event Type\n1,a,view\n1,b,Thumbs_Down\n", {}, "'Thumbs_Down', which is no like"),
         ("user,items\n1,jazz;blues\n2,folk\n", {}, "several values"),
         ("1:20 21\n2:20\n", {"format": "lists"}, "colon"),
         ("1: 20 21\n2: 20\n", {"format": "lists"}, "colon"),
@@ -128,6 +130,12 @@ def test_ordinary_ids_are_never_refused(load, name, header):
     assert id_pairs(dataset) == {(name.format(user), name.format(item)) for user, item in PAIRS}
 
 
+@pytest.mark.parametrize("name", ["+44 7700 900{}", "978 0 {} 4", "51.{},-0.12", "{}e+05"])
+def test_a_heading_vouches_for_ids_of_several_numbers(load, name):
+    dataset = load("user\titem\n" + each_pair(lambda n, u, i: (u, name.format(i % 10)), "\t"))
+    assert dataset.shape == (30, 10)
+
+
 @pytest.mark.parametrize("third", [lambda n: 1 + n % 5, lambda n: 1_600_000_000 + n, lambda n: 1 + n % 7 * 9])
 def test_one_row_for_each_user_is_ordinary(load, third):
     assert load(lines_of(((user, items[0], third(user)) for user, items in LISTS.items()), " ")).shape[0] == 30
@@ -173,6 +181,8 @@ def test_a_dates_digits_may_have_lost_their_zero(load):
     [
         ("user,friend,state\n1,2,ACCEPTED\n1,3,Blocked\n", "line 3: 'Blocked' in column 'state'"),
         ("user,friend,weight,kind\n1,2,1,friend\n1,3,1,foe\n", "'foe' in column 'kind'"),
+        ("1,2,accepted\n1,3,blocked\n", "'blocked' in column 3"),
+        ("user,friend,label\n1,2,1\n1,3,0\n", "column 'label'"),
         ("user,friend,request_status\n1,2,1\n1,3,2\n", "column 'request_status'"),
         ("user,friend,confirmed\n1,2,true\n1,3,false\n", "column 'confirmed'"),
     ],

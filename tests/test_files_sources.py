@@ -195,6 +195,13 @@ def test_uuids_are_spelt_as_in_text(tmp_path):
     assert rows(tmp_path / "a.parquet") == rows(pd.DataFrame({"user": [user], "item": [1]})) == [[str(user), "1"]]
 
 
+def test_a_32_bit_rating_reaches_its_own_minimum(tmp_path):
+    frame = pd.DataFrame({"user": 1, "item": [1, 2], "rating": np.float32([4.1, 4])})
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert rows(frame, min_rating=4.1) == [["1", "1", 4.1]]
+    assert rows(tmp_path / "a.parquet", min_rating=4.1) == [["1", "1", float(np.float32(4.1))]]
+
+
 def test_a_list_column_is_exploded(tmp_path):
     lists = {"user": ["a", "b", "c"], "items": [[1, 2], [], [3]], "rating": [[5, 4], [], [2]], "time": [10, 20, 30]}
     pq.write_table(pa.table(lists), tmp_path / "a.parquet")

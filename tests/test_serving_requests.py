@@ -1,5 +1,6 @@
 """Ids and options at serving time are honoured or refused, and never ignored."""
 
+import io
 from pathlib import Path
 
 import click
@@ -141,6 +142,12 @@ def test_test_items_are_seen_and_validation_items_are_learnt():
     lists = fitted.recommend([3, 5], 99)
     assert {"100", "101", "999"} & items_of(lists, "3") == {"999"}
     assert {"100", "101", "999"} <= items_of(lists, "5")
+
+
+def test_the_input_of_a_fit_is_read_once(monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(rated(5, 1).to_csv(index=False).encode())))
+    lists = raycls.fit("-", model="popular", min_rating=3).recommend([2, 3])
+    assert lists["user"][lists["item"] == "100"].tolist() == ["2"]
 
 
 def test_runs_on_different_validation_files_do_not_share_a_table():

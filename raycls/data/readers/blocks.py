@@ -16,8 +16,8 @@ from raycls.data.readers.columns import Role
 from raycls.data.readers.formats import open_table
 from raycls.data.readers.frames import frame_table
 from raycls.data.readers.parts import Part, find_parts
-from raycls.data.readers.plausible import refuse_doubtful_links, refuse_implausible
-from raycls.data.readers.table import Cells, Clues, Table
+from raycls.data.readers.plausible import refuse_doubtful_links, refuse_implausible, refuse_worded_dislikes
+from raycls.data.readers.table import Cells, Clues, Column, Table
 from raycls.data.readers.times import as_times
 from raycls.data.readers.values import as_array, as_ids, as_numbers, as_text, is_list
 from raycls.errors import RayclsError
@@ -64,6 +64,8 @@ def plan_reading(
         if (table := _open(part, plan)).width:
             found = columns.find_columns(table, roles, layout)
             refuse_implausible(table, found, layout)
+            if columns.LABEL in roles:
+                refuse_worded_dislikes(table, layout)
             used = {role.name: table.headings[n] if table.headings else n + 1 for role, n in found.items()}
             log.info("%s: columns %s", name, used)
             plan = Plan(name, plan.roles, layout, found, table.width)
@@ -93,19 +95,27 @@ def read_part(part: Part | Table, plan: Plan) -> Iterator[Block]:
     unused = [n for n in range(table.index_columns, table.width) if checks_links and n not in found.values()]
     for cells in table.blocks([*found.values(), *unused]):
         ids, cells, dropped = _with_ids(cells, table, found)
-        refuse_doubtful_links(table, cells, unused, columns.TRUST in found)
+        refuse_doubtful_links(table, cells, unused, found.get(columns.TRUST))
         clues: Clues = {}
-        values = {}
-        for role, position in found.items():
-            if role == columns.TIME:
-                values["time"], month_first = as_times(cells[position], plan.layout.time_format, clues)
-                values |= {} if month_first is values["time"] else {MONTH_FIRST: month_first}
-            elif not role.required:
-                values[role.name] = numbers = as_numbers(cells[position], role.flag, clues)
-                cells[position].note(clues, f"{role.name} 1", numbers == 1)
-                cells[position].note(clues, f"{role.name} scale", (np.abs(numbers) > 0) & (numbers != 1))
-                cells[position].note(clues, f"{role.name} odd", (np.abs(numbers) > 0) & (np.abs(numbers) != 1))
+        values: dict[str, np.ndarray] = {}
+        for role in (role for role in found if not role.required):
+            column = cells[found[role]]
+            if table.from_parquet and pa.types.is_float32(column.values.type):
+                column = column.holding(column.values.cast(pa.float64()))
+            values |= _numbers(column, role, plan.layout, clues)
         yield Block(pa.table(ids | values | {"line": pa.array(cells.lines, pa.uint32())}), dropped, clues)
+
+
+def _numbers(column: Column, role: Role, layout: Layout, clues: Clues) -> dict[str, np.ndarray]:
+    if role == columns.TIME:
+        day_first, month_first = as_times(column, layout.time_format, clues)
+        return {"time": day_first} | ({} if month_first is day_first else {MONTH_FIRST: month_first})
+    numbers = as_numbers(column, role.flag, clues)
+    is_large = (np.abs(numbers) > 0) & (np.abs(numbers) != 1)
+    column.note(clues, f"{role.name} 1", numbers == 1)
+    column.note(clues, f"{role.name} scale", is_large | (numbers == -1))
+    column.note(clues, f"{role.name} odd", is_large)
+    return {role.name: numbers}
 
 
 def _open(part: Part | Table, plan: Plan) -> Table:

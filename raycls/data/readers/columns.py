@@ -70,7 +70,12 @@ TIME = Role("time", "time_column", ("timestamp", "datetime|createdat|unixtime|ts
 LABEL = Role(
     "label",
     "label_column",
-    ("label", "(is)?click(ed)?", "(is)?liked?", "y|target|relevant|relevance|feedback|response|interaction|interacted"),
+    (
+        "label",
+        "(is)?click(ed)?",
+        "(is)?(liked?|positive|recommended|relevant)|thumbs?(up)?|vote(dup)?",
+        "y|target|outcome|relevance|feedback|response|reward|preference|sentiment|interaction|interacted",
+    ),
 )
 """1 for a like, and 0 for an item that was shown and passed over."""
 FRIEND_USER = Role(

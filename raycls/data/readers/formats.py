@@ -114,7 +114,7 @@ def _parquet(part: Part) -> Table:
         stored = pq.ParquetFile(file)
         names, rows = stored.schema_arrow.names, stored.metadata.num_rows
         check_expansion(part.source, file.size(), 4 * rows)  # the shortest line of text
-    return _batches_table(part.source, names, batches) if rows else empty_table(part.source)
+    return replace(_batches_table(part.source, names, batches), from_parquet=True) if rows else empty_table(part.source)
 
 
 def _feather(part: Part) -> Table:

@@ -73,16 +73,20 @@ class _Unpacked(io.RawIOBase):
 
     def __init__(self, file: IO[bytes], suffix: str, source: str) -> None:
         self.file, self.stream, self.source, self.size = file, UNPACKERS[suffix](file), source, 0
+        self.ahead = io.BytesIO()
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        content = self.stream.read(len(buffer))
-        self.size += len(content)
-        check_expansion(self.source, self.file.tell(), self.size)
-        buffer[: len(content)] = content
-        return len(content)
+        if not (count := self.ahead.readinto(buffer)):
+            # Past the ratio, unpack all that is allowed at once: parsing it first would delay the refusal.
+            is_suspect = self.size > MAX_EXPANSION * self.file.tell()
+            content = self.stream.read(ANY_EXPANSION_BYTES if is_suspect else len(buffer))
+            self.size += len(content)
+            check_expansion(self.source, self.file.tell(), self.size)
+            self.ahead = io.BytesIO(content)
+        return count or self.ahead.readinto(buffer)
 
 
 @dataclass(frozen=True)

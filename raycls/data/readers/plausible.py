@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from raycls.data.layout import Layout
-from raycls.data.readers.columns import TRUST, Role
+from raycls.data.readers.columns import LABEL, TRUST, Role
 from raycls.data.readers.delimited import LISTS_HINT
 from raycls.data.readers.table import NUMBER, Cells, Table
 from raycls.data.readers.values import as_text, matches
@@ -20,11 +20,15 @@ _DATE = r"(?:[0-9]{4}[-/.][0-9]{1,2}[-/.][0-9]{1,2}|[0-9]{1,2}[-/.][0-9]{1,2}[-/
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}.*"
 _UNIX_TIME = r"(?:[6-9]|1[0-9]|2[01])[0-9]{8}(?:[0-9]{3}|\.[0-9]+)?"
 _BETWEEN = r"[\s,;|]+"
-_STATUS_HEADING = r"(?i).*status|(is.?)?(accepted|confirmed|approved|blocked|pending|deleted|active)"
+_STATUS_HEADING = r"(?i).*status|(is.?)?(accepted|confirmed|approved|blocked|pending|deleted|active)|is.?friend"
 _NO_FRIENDSHIP = (
     "(?i)block(ed)?|pending|request(ed)?|invited|rejected|declined|denied|ignored|muted|banned|removed|deleted"
     "|unfriend(ed)?|unfollow(ed)?|cancell?ed|foe|enemy|distrust"
 )
+_ACTION_HEADING = (
+    r"(?i)(action|event|behaviou?r|interaction|feedback|reaction|vote|rating|label|sentiment|)[\W_]?(type)?"
+)
+_DISLIKE = r"(?i)disliked?|thumbs?.?down|down.?vote|not.?interested|negative|hated?"
 _FEW_VALUES = 12
 _A_ROW_A_PAIR = "Give each pair a row of its own, with one kind of separator."
 
@@ -53,6 +57,19 @@ def refuse_implausible(table: Table, found: dict[Role, int], layout: Layout) -> 
         raise RayclsError(f"{table.source} has no header, and {doubt}. {table.describe()} {fix}")
 
 
+def refuse_worded_dislikes(table: Table, layout: Layout) -> None:
+    """Refuse interactions whose sample has a column such as `action` that says `dislike`."""
+    headings = table.headings or [""] * min(table.width, MAX_UNNAMED_COLUMNS)
+    for position, heading in enumerate(headings):
+        if not layout.label_column and re.fullmatch(_ACTION_HEADING, heading):
+            words = sorted(set(table.sample(position)))
+            if len(words) <= _FEW_VALUES and (found := [word for word in words if re.fullmatch(_DISLIKE, word)]):
+                raise RayclsError(
+                    f"{table.source}: column {table.name_of(position)} says {found[0]!r}, which is no like."
+                    f" Write the rows' outcomes as 1 and 0 in a column `label`, or pass {LABEL.flag} none if all count."
+                )
+
+
 def _longest(values: list[str]) -> str:
     return max(values[:20], key=len)[:60]
 
@@ -70,19 +87,23 @@ def _what_else(table: Table, position: int, values: list[str]) -> str | None:
         if not _are_ratings(table.sample(2)) and not any(_are_times(other) for other in others):
             return "times"
     is_plural = bool(table.headings) and (table.headings or [])[position].lower().endswith("s")
-    if _are_lists(values) or (is_plural and _share(values, ".*[,;|].*") > 0.3):
+    if _are_lists(values, bool(table.headings)) or (is_plural and _share(values, ".*[,;|].*") > 0.3):
         return "several values in a cell"
     if not table.headings and _share(values, r"[A-Za-z_]*[0-9]+:[A-Za-z_]*[0-9.]*") > 0.9:
         return "values joined by a colon"
     return None
 
 
-def _are_lists(values: list[str]) -> bool:
+def _are_lists(values: list[str], is_headed: bool) -> bool:
     """Tell lists of ids from names with spaces, and from ids of two parts such as `auth0|5f7c`."""
     if _share(values, r"\[.*\]|\(.*,.*\)|\{.*,.*\}") > 0.9:
         return True
     pieces = [re.split(_BETWEEN, value[:200]) for value in values]
     lists = [each for each in pieces if len(each) > 1 and all(re.search("[0-9]", piece) for piece in each[:5])]
+    if is_headed and _share(values, r"[^,;|]*|-?[0-9]+\.[0-9]+, ?-?[0-9]+\.[0-9]+") == 1:
+        # A heading vouches for groups of digits, as in a phone number or a place, unless they are clearly a list.
+        is_even = len({len(piece) for each in lists for piece in each}) == 1 and _share(values, ".*[.,].*") == 0
+        lists = lists if is_even or len(set(map(len, pieces))) > 2 else []
     are_alike = all(len({re.sub("[0-9.]+", "", piece) for piece in each}) == 1 for each in lists)
     return len(lists) > 0.3 * len(values) and (are_alike or any(len(each) > 2 for each in lists))
 
@@ -147,21 +168,23 @@ def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     )
 
 
-def refuse_doubtful_links(table: Table, cells: Cells, unused: Sequence[int], has_trust: bool) -> None:
+def refuse_doubtful_links(table: Table, cells: Cells, unused: Sequence[int], trust: int | None) -> None:
     """Refuse a friends file's further column if it may say that a link is no friendship."""
-    for position in unused:
+    for position in unused if trust is None else (*unused, trust):
         kind = cells.columns[position].type
         if types.is_nested(kind) or types.is_temporal(kind) or types.is_binary(kind) or types.is_null(kind):
             continue
         column = cells[position].distinct()[0]
         column, name = column.holding(as_text(column)), table.name_of(position)
-        if not has_trust:
+        if trust is None:
             problem = f"in column {name} is negative, which may mean distrust."
             fix = f"Pass {TRUST.flag} {position + 1} if it does, or {TRUST.flag} none."
             column.refuse(matches(column.values, "-[0-9.,]+"), f"{problem} {fix}")
         if len(column.values) <= _FEW_VALUES:
             is_doubtful = matches(column.values, _NO_FRIENDSHIP)
-            if not is_doubtful.any() and table.headings and re.fullmatch(_STATUS_HEADING, table.headings[position]):
+            heading = table.headings[position] if table.headings and position != trust else ""
+            is_label = heading.lower().startswith("label") and matches(column.values, r"[01](\.0)?").all()
+            if not is_doubtful.any() and (is_label or re.fullmatch(_STATUS_HEADING, heading)):
                 states = pc.utf8_lower(column.values)
                 is_doubtful = np.asarray(pc.not_equal(states, states[0]))
             problem = f"in column {name} may mean that the link is no friendship."

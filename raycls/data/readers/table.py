@@ -82,6 +82,8 @@ class Table:
     index_columns: int = 0
     """1 if a frame's index was written before its numbered columns."""
     from_matlab: bool = False
+    from_parquet: bool = False
+    """Its 32-bit ratings are widened bit for bit, and not by their digits, as stored runs' hashes have them."""
     is_pairs: bool = False
     """Its format says that the first two columns are the ids, as a sparse matrix's does."""
     doubtful_start: bool = False

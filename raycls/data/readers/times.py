@@ -16,7 +16,7 @@ from raycls.errors import RayclsError
 FLAG = "--time-column"
 _FIX = "Give the dates' form with --time-format, such as %d/%m/%Y, or pass --time-column none."
 _NOT_A_DATE = f"is not a date in the expected form. {_FIX}"
-_YEAR_LAST = r"^([0-9]{1,2})[-/.]([0-9]{1,2})[-/.]([0-9]{4}),?"
+_YEAR_LAST = r"^([0-9]{1,2})[-/. ]([0-9]{1,2})(?:[-/. ]|, )([0-9]{4}),?"
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _FORMS = {  # a pattern for pandas, and the dates that it is tried on. pandas 2 lends one date's offset to the next.
     r"[0-9]{4}.*:[0-9.]+ ?(?:Z|[+-][0-9:]+)": ("ISO8601",),
@@ -127,9 +127,8 @@ def _note_units(column: Column, times: np.ndarray, clues: Clues) -> None:
 
 def _seconds(moments: pa.Array) -> np.ndarray:
     moments = moments.cast(pa.timestamp("ms")) if types.is_date(moments.type) else moments
-    per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[moments.type.unit]
-    ticks = moments.cast(pa.int64())
-    return np.where(ticks.is_null(), np.nan, ticks.fill_null(0).to_numpy() / per_second)
+    since_1970 = pd.to_timedelta(moments.cast(pa.int64()).cast(pa.duration(moments.type.unit)).to_numpy(False))
+    return since_1970.total_seconds().to_numpy()
 
 
 def _dates(text: pa.Array) -> np.ndarray:

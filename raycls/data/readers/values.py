@@ -18,7 +18,8 @@ from raycls.errors import RayclsError
 _MISSING = pa.array(["", "na", "n/a", "nan", "nat", "null", "none", "\\n"])
 _FULL_EXPONENT = r"[0-9]\.[0-9]{7,}e\+[0-9]{2,3}"
 """As MATLAB and NumPy write every number."""
-_ROUNDED_EXPONENT = r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]{2,3}"
+_ROUNDED_EXPONENT = r"[0-9](?:[.,][0-9]+)?[eE]\+[1-9][0-9]{1,2}|[0-9][.,][0-9]{4,}[eE]\+0[0-9]"
+"""R's 1e+05 has lost nothing."""
 _DECIMAL_COMMA = r"^([+-]?[0-9]+),([0-9]{1,2})$"
 """Three digits after the comma could be thousands."""
 _LOST_DIGITS = "is a fraction or has lost digits. Store ids as text or as integers."
@@ -73,7 +74,7 @@ def sample_text(values: pa.Array) -> list[str]:
 def as_text(column: Column) -> pa.Array:
     """Return trimmed text, empty where a value is missing."""
     values = column.values
-    if types.is_fixed_size_binary(values.type) and values.type.byte_width == 16:
+    if types.is_fixed_size_binary(values.type) and values.type.byte_width == 16 and not _is_printable(values):
         distinct, codes = column.distinct()
         values = pa.array([raw and str(uuid.UUID(bytes=raw)) for raw in distinct.values.to_pylist()]).take(codes)
     try:
@@ -84,6 +85,10 @@ def as_text(column: Column) -> pa.Array:
     content = _bytes(text)
     is_bare = content.min(initial=ord("!")) > ord(" ") and content.max(initial=0) < 128
     return text if is_bare else pc.utf8_trim_whitespace(text)
+
+
+def _is_printable(values: pa.Array) -> bool:
+    return bool((matches(values.drop_null().cast(pa.binary()), "[ -~]*")).all())
 
 
 def _bytes(text: pa.Array) -> np.ndarray:
@@ -179,7 +184,8 @@ def as_numbers(column: Column, flag: str, clues: Clues) -> np.ndarray:
             return numbers
     column, codes = (column.holding(as_text(column)) if types.is_nested(values.type) else column).distinct()
     column, is_present = present(column)
-    _note_points(column, is_present, flag, clues)
+    if types.is_string(values.type) or types.is_large_string(values.type):
+        _note_points(column, is_present, flag, clues)
     text = pc.utf8_lower(column.values)
     for pattern, plain in {_DECIMAL_COMMA: r"\1.\2", "^true$": "1", "^false$": "0", r"^\+": ""}.items():
         text = pc.replace_substring_regex(text, pattern, plain)

@@ -60,7 +60,7 @@ class Verdict:
             is_dislike, rows = (values["label"] <= 0) & self.has_labels, rows.drop_columns("label")
         if (weights := values.get("weight")) is not None:
             if self.min_rating is not None:
-                is_low = ~(weights >= self.min_rating)
+                is_low = ~(weights >= min(self.min_rating, float(np.float32(self.min_rating))))  # 4.1 in 32 bits
             counts_negatives = self.min_rating is not None and self.min_rating < 0  # the user has drawn the line
             is_dislike = is_dislike | ((weights < 0) & (not counts_negatives)) | ((weights == 0) & self.zero_is_dislike)
             is_kept = ~(is_low | is_dislike)
