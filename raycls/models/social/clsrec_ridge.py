@@ -58,6 +58,6 @@ class CLSRecRidge(CLSRec):
         self._ridge: RidgeScorer | None = None
 
     def scorer(self, users: Tensor, items: Tensor) -> Blend:
-        self._ridge = self._ridge or fit_ridge(self.data, self.settings, self.context.device, compact=True)
+        self._ridge = self._ridge or fit_ridge(self.data, self.settings, self.context.device)
         learnt = DotProduct(users / self.settings.blend_temperature, items)
         return Blend(learnt, self._ridge, torch.tensor(self.settings.clsrec_share, device=users.device))

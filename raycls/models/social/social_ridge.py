@@ -116,15 +116,13 @@ class SocialRidge(ClosedFormModel):
         return 2 * 4 * int(np.count_nonzero(row_counts(data.interactions))) ** 2
 
     def fit(self) -> RidgeScorer:
-        return fit_ridge(self.data, self.settings, self.context.device, compact=True)
+        return fit_ridge(self.data, self.settings, self.context.device)
 
 
-def fit_ridge(
-    data: TrainingData, settings: SocialRidgeSettings, device: torch.device, compact: bool = False
-) -> RidgeScorer:
+def fit_ridge(data: TrainingData, settings: SocialRidgeSettings, device: torch.device) -> RidgeScorer:
     users = data.interactions.shape[0]
     audience, history = data.interactions.sum(axis=0), row_counts(data.interactions)
-    solved = np.flatnonzero(history) if compact else np.arange(users)
+    solved = np.flatnonzero(history)
     interactions = data.interactions[solved]
     profiles = normalise(interactions, settings.user_power, settings.item_power)
     penalty = settings.ridge * float(np.square(profiles.data).sum()) / users
