@@ -122,9 +122,11 @@ class Location:
                 staged.rename(self.path)
 
     def locked(self) -> AbstractContextManager[bool]:
-        """Create this folder, and keep out others who lock it. The value says whether its store has such locks."""
+        """Keep out others who lock this folder, creating it if need be. The value says whether its store has locks."""
+        if not self.is_local:
+            return nullcontext(False)
         self.filesystem.create_dir(self.path)
-        return _lock(Path(self.path)) if self.is_local else nullcontext(False)
+        return _lock(Path(self.path))
 
     def check_writable(self) -> None:
         """Find out now, rather than after the training."""
