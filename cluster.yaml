@@ -1,5 +1,5 @@
 # An autoscaling GPU cluster on AWS for `ray up cluster.yaml`. See docs/cluster.md.
-# Before the first start, put in your own bucket and your workers' instance profile.
+# Before the first start, put in your own bucket, and make the two profiles from jobs/aws/roles.template.
 cluster_name: raycls
 max_workers: 8
 idle_timeout_minutes: 10
@@ -13,12 +13,14 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: rayproject/ray:2.61.0-py312-gpu
+  image: rayproject/ray:2.61.0-py312 # without CUDA, since torch's wheels bring their own
   container_name: raycls
   run_options:
     - --ulimit nofile=65536:65536
     - --env RAYCLS_RESULTS=s3://YOUR-BUCKET/raycls
     - --env RAYCLS_MAX_GPUS=8 # max_workers times the GPUs of one
+    - --env NVIDIA_VISIBLE_DEVICES=all
+    - --env NVIDIA_DRIVER_CAPABILITIES=compute,utility
     - --env RAY_USAGE_STATS_ENABLED=0
 
 auth_mode: token
@@ -33,6 +35,7 @@ available_node_types:
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
+      IamInstanceProfile: {Name: raycls-head}
   gpu:
     min_workers: 0
     max_workers: 8
@@ -41,17 +44,14 @@ available_node_types:
       InstanceType: g5.xlarge
       ImageId: *image
       BlockDeviceMappings: *disk
-      IamInstanceProfile: {Name: YOUR-WORKER-PROFILE} # Ray gives workers no role, and they write to the bucket
+      IamInstanceProfile: {Name: raycls-worker}
 
-# Installs the dependencies. Each job brings its own copy of the code.
+# Every node gets the same versions, whenever it starts. Each job brings its own copy of the code.
 file_mounts:
-  ~/raycls: .
-rsync_exclude: ["**/.git", "**/.git/**", "**/results"]
-rsync_filter: [.gitignore]
+  ~/raycls-aws: jobs/aws
 setup_commands:
-  - pip install ~/raycls
-head_setup_commands:
-  - pip install boto3
+  - pip install --no-deps --requirement ~/raycls-aws/requirements.txt
+head_setup_commands: []
 worker_setup_commands: []
 
 # The dashboard, which runs any job that it is sent, stays on the head's loopback: reach it with `ray dashboard`.

@@ -56,9 +56,11 @@ def content_hash(*parts: Any) -> str:
     """A short hash of arrays and JSON values that is the same on every machine."""
     digest = hashlib.sha256()
     for part in parts:
+        own = hashlib.sha256()
         if isinstance(part, np.ndarray):
-            content = part.astype("<f8" if part.dtype.kind == "f" else "<i8").tobytes()
+            for piece in np.array_split(part.ravel(), 1 + part.size // 2**20):  # a whole copy would be large
+                own.update(piece.astype("<f8" if part.dtype.kind == "f" else "<i8").data)
         else:
-            content = json.dumps(part, sort_keys=True).encode()
-        digest.update(hashlib.sha256(content).digest())
+            own.update(json.dumps(part, sort_keys=True).encode())
+        digest.update(own.digest())
     return digest.hexdigest()[:16]

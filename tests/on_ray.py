@@ -57,6 +57,16 @@ def workers_share_one_copy_and_a_killed_one_changes_nothing(workers, folder):
     assert len(set(pids)) > 1
 
 
+def _numba_threads(shared, block):
+    import numba
+
+    return numba.config.NUMBA_NUM_THREADS
+
+
+def a_worker_keeps_to_one_thread(workers, folder):
+    assert set(workers.on_ray(_numba_threads, None, range(4))) == {1}
+
+
 def lists_equal_one_process(workers, folder):
     pairs, links = planted_tastes(9000, 2000, 90_000, 20_000, tastes=10)
     frames = pd.DataFrame(pairs, columns=["user", "item"]), pd.DataFrame(links, columns=["user", "friend"])
@@ -101,6 +111,7 @@ def apples_gpu_is_not_taken_for_cuda(workers, folder):
 CHECKS = (
     ingest_equals_the_local_reader,
     workers_share_one_copy_and_a_killed_one_changes_nothing,
+    a_worker_keeps_to_one_thread,
     lists_equal_one_process,
     samples_equal_one_process,
     runs_share_one_copy_of_their_data,

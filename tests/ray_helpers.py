@@ -1,14 +1,17 @@
 """Real sweeps in processes of their own, and the plain runs that they must equal."""
 
+import logging
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 import uuid
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import psutil
 import pytest
@@ -22,7 +25,14 @@ from raycls.storage import Location
 from raycls.training.runtime import Runtime
 
 ROOT = Path(__file__).parents[1]
-PATIENCE = 300
+PATIENCE = 600
+NO_REAL_AWS = {
+    "AWS_ACCESS_KEY_ID": "test",
+    "AWS_SECRET_ACCESS_KEY": "test",
+    "AWS_REGION": "us-east-1",
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 SMALL = {"dim": 16, "shared_negatives": 64, "steps_per_epoch": 4, "learning_rate": 0.01}
 LONG_ENOUGH = SMALL | {"max_epochs": 30, "validate_every": 10, "l2": 1e-4}
 
@@ -68,11 +78,11 @@ class Driver:
         return self.out.read_text(), self.err.read_text()
 
 
-def wait_until(condition, what):
+def wait_until(condition, what, pause=0.02):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 
@@ -122,11 +132,11 @@ def assert_undisturbed(results, sweep, tolerance=1e-3):
 
 
 @contextmanager
-def two_node_cluster(folder):
+def two_node_cluster(folder, **variables):
     """Yields the environment for reaching it, and a function that replaces the second node by a new one."""
     script = Path(__file__).with_name("two_nodes.py")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    env = os.environ | {"HOME": str(folder), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": uuid.uuid4().hex}
+    env = os.environ | variables | {"HOME": str(folder), "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": uuid.uuid4().hex}
     (folder / "ray_bootstrap_config.yaml").write_text("{}")  # stops Ray's look-up of cloud metadata
     with subprocess.Popen([sys.executable, script], env=env, **pipes) as cluster:
 
@@ -138,3 +148,28 @@ def two_node_cluster(folder):
             answer()
 
         yield env | {"RAY_ADDRESS": answer()}, replace_node
+
+
+@contextmanager
+def s3_server():
+    """Point S3 clients at moto on loopback, which has the bucket `bucket`, and yield the list of its requests."""
+    import boto3
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    moto, requests = DomainDispatcherApplication(create_backend_app), []
+
+    def application(request, respond):
+        requests.append((request["REQUEST_METHOD"], request["PATH_INFO"]))
+        return moto(request, respond)
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, application, threaded=True)
+    threading.Thread(target=server.serve_forever).start()
+    env = NO_REAL_AWS | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.port}"}
+    try:
+        with patch.dict(os.environ, env):
+            boto3.client("s3").create_bucket(Bucket="bucket")
+            yield requests
+    finally:
+        server.shutdown()

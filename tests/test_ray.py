@@ -30,7 +30,7 @@ pytestmark = pytest.mark.ray
 def test_ingest_lists_and_samples_on_ray_data_equal_one_process(tmp_path):
     (long := tmp_path / ("t" * 60)).mkdir()  # Ray's sockets would not fit under it
     command = ["-c", "from tests.on_ray import main; main()", tmp_path]
-    with Driver(tmp_path, {}, env={"TMPDIR": str(long)}, command=command) as driver:
+    with Driver(tmp_path, {}, env={"TMPDIR": str(long), "NUMBA_NUM_THREADS": "2"}, command=command) as driver:
         passed, _ = driver.finish()
     assert passed.split() == [check.__name__ for check in CHECKS]
     assert not list(long.glob("ray*"))

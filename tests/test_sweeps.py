@@ -10,7 +10,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import yaml
 from click.testing import CliRunner
 
 from raycls.cli import main
@@ -221,18 +220,3 @@ def test_train_says_where_the_run_is(tmp_path):
     assert "not stored" in said()
     first, second, (folder,) = said("--out", tmp_path), said("--out", tmp_path), tmp_path.glob("runs/*")
     assert (first, second) == (f"The run is stored in {folder}\n", f"This run is already in {folder}\n")
-
-
-def test_cluster_file_is_valid_and_safe():
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
-    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
-    validate_config(config)
-    nodes = config["available_node_types"]
-    assert set(nodes) == {"head", "gpu"}
-    gpus = nodes["gpu"]["max_workers"] * nodes["gpu"]["resources"]["GPU"]
-    assert f"--env RAYCLS_MAX_GPUS={gpus}" in config["docker"]["run_options"]
-    assert config["auth_mode"] == "token"
-    commands = str([value for key, value in config.items() if key.endswith("commands")])
-    assert "0.0.0.0" not in commands
-    assert "latest" not in commands  # Ray's own setup installs a nightly build

@@ -10,9 +10,8 @@ import ray
 from raycls.cluster.capacity import Slot, Wait
 from raycls.cluster.session import ray_session as ray_session
 from raycls.cluster.sharing import Parcel, Store
-from raycls.cluster.tasks import run_tasks
+from raycls.cluster.tasks import prepare_worker, run_tasks
 from raycls.ops.blocks import Block, Result, Shared
-from raycls.ops.memory import keep_freed_memory
 
 
 def map_on_ray(
@@ -27,7 +26,7 @@ def map_on_ray(
 
 
 def _run_blocks(parcel: Parcel[tuple[Callable[[Any, Any], Any], Any]], blocks: Sequence[Any]) -> list[Any]:
-    keep_freed_memory()
+    prepare_worker(threads=1)
     function, shared = parcel.open()
     return [function(shared, block) for block in blocks]
 

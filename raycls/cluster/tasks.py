@@ -1,7 +1,9 @@
 """A function over a list, as a streaming execution of Ray Data."""
 
 import logging
+import os
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
@@ -11,6 +13,7 @@ import ray.data
 from ray import cloudpickle
 
 from raycls.errors import RayclsError
+from raycls.ops.memory import keep_freed_memory
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -30,7 +33,7 @@ def run_tasks(function: Callable[[Task], Result], tasks: Sequence[Task], at_once
     dataset = ray.data.from_items(items, override_num_blocks=len(items))
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     dataset.context.execution_options.preserve_order = True
-    pool = ray.data.TaskPoolStrategy(size=at_once)
+    pool = ray.data.TaskPoolStrategy(size=min(at_once, len(items)))
     done = dataset.map_batches(
         _run, fn_args=(function,), batch_size=None, batch_format="pyarrow", compute=pool, num_cpus=cpus
     )
@@ -40,6 +43,14 @@ def run_tasks(function: Callable[[Task], Result], tasks: Sequence[Task], at_once
                 if isinstance(result := pickle.loads(cell.as_buffer()), RayclsError | OSError):
                     raise result
                 yield result
+
+
+def prepare_worker(threads: int) -> None:
+    """Fit this worker process to what it has reserved. Ray itself limits only OpenMP's threads."""
+    keep_freed_memory()
+    os.environ["NUMBA_NUM_THREADS"] = str(threads)
+    if numba := sys.modules.get("numba"):
+        numba.config.reload_config()
 
 
 def _run(batch: pa.Table, function: Callable[[Any], Any]) -> pa.Table:

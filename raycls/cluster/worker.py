@@ -14,12 +14,12 @@ from raycls.cluster.capacity import Capacity, Slot
 from raycls.cluster.private import causes_of, file_rendezvous
 from raycls.cluster.sharing import Parcel
 from raycls.cluster.stream import stream_epochs
+from raycls.cluster.tasks import prepare_worker
 from raycls.cluster.trials import RETRIES
 from raycls.errors import DivergedError, RayclsError
 from raycls.experiments.run import Experiment
 from raycls.experiments.search import Proposal
 from raycls.experiments.stored import StoredSearch
-from raycls.ops.memory import keep_freed_memory
 from raycls.ops.process_group import ProcessGroup
 from raycls.storage import Location
 from raycls.training.runtime import Progress, Runtime
@@ -60,7 +60,7 @@ class Placement:
         if not (self.scratch / DRIVER_MARK).exists():
             raise RayclsError(f"A node cannot see {self.results}. Give --out a bucket or a shared mount.")
         torch.set_num_threads(self.slot.threads)
-        keep_freed_memory()
+        prepare_worker(self.slot.threads)
         if self.workers == 1:
             group, device = ProcessGroup(), "cuda" if self.slot.on_gpu else "cpu"
         else:

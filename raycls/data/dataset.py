@@ -10,6 +10,7 @@ from scipy import sparse
 
 from raycls.config import content_hash
 from raycls.data.ids import IdMap
+from raycls.ops.memory import release_freed_memory
 
 MERGE_RULES = {"weight": np.fmax, "time": np.fmin}
 """A repeated pair keeps its strongest weight and the time when it first appeared."""
@@ -121,14 +122,17 @@ class Dataset:
         items, (item_rows,) = IdMap.encode(interactions["item"])
         values = {column: interactions[column].to_numpy() for column in MERGE_RULES if column in interactions}
         events = pd.DataFrame({"user_row": user_rows, "item_row": item_rows} | values, copy=False)
+        release_freed_memory()
+        repeated = interactions.index[_is_repeat(user_rows, item_rows)].to_numpy()
+        release_freed_memory()
         is_self = first == second
         is_repeat = _is_repeat(first, second) & ~is_self
         is_link = ~is_self & ~is_repeat
         lower, higher = np.minimum(first, second)[is_link], np.maximum(first, second)[is_link]
         order, is_mutual = _sort_pairs(lower, higher)
-        links = np.column_stack([lower, higher])[order[~is_mutual]]
+        links = np.column_stack([lower, higher])[order[~is_mutual]].astype(np.int64)
         lines = (lines or {}) | {
-            "repeated_interactions": interactions.index[_is_repeat(user_rows, item_rows)].to_numpy(),
+            "repeated_interactions": repeated,
             "self_links": friends.index[is_self].to_numpy(),
             "repeated_links": friends.index[is_repeat].to_numpy(),
         }
@@ -143,13 +147,13 @@ class Dataset:
     @cached_property
     def pairs(self) -> pd.DataFrame:
         """`events` with repeats merged, sorted by user and item, so the file's order no longer shows."""
+        release_freed_memory()
         columns = {name: column.to_numpy() for name, column in self.events.items()}
         order, repeats = _sort_pairs(columns["user_row"], columns["item_row"])
-        starts = np.flatnonzero(~repeats)
-        merged = {name: columns[name][order[starts]] for name in ("user_row", "item_row")}
-        merged |= {
-            name: rule.reduceat(columns[name][order], starts) for name, rule in MERGE_RULES.items() if name in columns
-        }
+        merged = {name: columns[name][order[~repeats]] for name in ("user_row", "item_row")}
+        for name, rule in MERGE_RULES.items():
+            if name in columns:
+                merged[name] = rule.reduceat(columns[name][order], np.flatnonzero(~repeats))
         return pd.DataFrame(merged, copy=False)
 
     @property

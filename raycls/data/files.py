@@ -22,6 +22,7 @@ from raycls.data.readers.parts import Part
 from raycls.data.readers.table import Clues, Table
 from raycls.data.readers.verdict import RATED_ONE, Verdict, merge_clues
 from raycls.errors import RayclsError
+from raycls.ops.memory import release_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -116,8 +117,9 @@ def own_dataset(
     split = "random" if test is None else "given"
     for role in ("user", "item"):  # the ids' text takes more memory than all else
         events[role] = pd.arrays.ArrowExtensionArray(factorize(events[role]))
-    pa.default_memory_pool().release_unused()
+        release_freed_memory()
     dataset = Dataset.from_ids(own_name(name), events, links, lines=lines, default_split=split)
+    release_freed_memory()
     if links is not None:
         _require_friends_among_users(dataset, links, source_name(friends, "friends"), main.source)
     return replace(
@@ -172,7 +174,7 @@ def _friends(source: Source, layout: Layout, read: PartReader = read_here) -> tu
     is_dropped = trust == 0
     if (trust < 0).any():  # a link is undirected, so trust in return would make a friend of someone distrusted
         users, ends = IdMap.encode(rows["user"], rows["friend"])
-        pairs = np.minimum(*ends) * len(users) + np.maximum(*ends)
+        pairs = np.minimum(*ends).astype(np.int64) * len(users) + np.maximum(*ends)
         is_dropped |= np.isin(pairs, pairs[trust < 0])
     return rows[~is_dropped], lines | _noted([{"distrust_links": rows.index[is_dropped].to_numpy()}])
 
@@ -211,7 +213,8 @@ def _require_matching_ids(ids: dict[str, tuple[pd.Series, pd.Series]], file: Int
 
 def _require_friends_among_users(dataset: Dataset, links: pd.DataFrame, source: str, interactions: str) -> None:
     """Refuse links whose friends are all strangers. Their first users may be, since newcomers have only friends."""
-    has_items = np.bincount(dataset.events["user_row"], minlength=len(dataset.users)) > 0
+    has_items = np.zeros(len(dataset.users), bool)
+    has_items[dataset.events["user_row"].to_numpy()] = True
     known = dataset.users.ids.filter(has_items)
     between_two = links[(links["user"] != links["friend"]).to_numpy(bool)]
     for end in ("friend", "user"):

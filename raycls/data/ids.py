@@ -70,10 +70,10 @@ class IdMap:
 
     @classmethod
     def encode(cls, *columns: Ids) -> tuple[Self, list[np.ndarray]]:
-        """Return the map of all these ids, and each column as row numbers."""
+        """Return the map of all these ids, and each column as int32 row numbers."""
         factors = [factorize(column) for column in columns]
         id_map = cls.of(*(ids.dictionary for ids in factors))
-        return id_map, [id_map._search(ids.dictionary)[ids.indices.to_numpy()] for ids in factors]
+        return id_map, [id_map._search(ids.dictionary).astype(np.int32)[ids.indices.to_numpy()] for ids in factors]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.ids,)  # without the index

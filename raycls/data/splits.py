@@ -58,8 +58,11 @@ Parts = tuple[pd.DataFrame, pd.DataFrame]
 
 
 def hold_out_at_random(rows: pd.DataFrame, share: float, rng: np.random.Generator | np.random.RandomState) -> Parts:
-    order, held = rng.permutation(len(rows)), math.ceil(share * len(rows))
-    return rows.iloc[order[held:]], rows.iloc[order[:held]]
+    order, held = np.arange(len(rows), dtype=np.int32), math.ceil(share * len(rows))
+    rng.shuffle(order)
+    # Column by column, since `iloc` would add an index as large as the pairs.
+    shuffled = pd.DataFrame({name: column.to_numpy()[order] for name, column in rows.items()}, copy=False)
+    return shuffled[held:], shuffled[:held]
 
 
 def _hold_out_latest(pairs: pd.DataFrame, share: float) -> Parts:

@@ -59,3 +59,12 @@ def within_memory(needed: int, fix: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or "allocate memory" in str(error) or "bad_alloc" in str(error):
             raise RayclsError(f"The model ran out of memory: {advice}") from None
         raise
+
+
+def release_freed_memory() -> None:
+    """Hand back what Arrow and glibc have kept of freed blocks, before larger arrays that could not reuse it."""
+    import pyarrow as pa
+
+    pa.default_memory_pool().release_unused()
+    if _LIBC and hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)

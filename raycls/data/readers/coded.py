@@ -9,6 +9,7 @@ import pyarrow as pa
 from raycls.data.readers.blocks import Block, Plan, read_part
 from raycls.data.readers.parts import Part
 from raycls.data.readers.table import Table
+from raycls.ops.memory import release_freed_memory
 
 CodedPart = tuple[list[Block], dict[str, pa.Array]]
 """A part's blocks, and by column its distinct ids. In the blocks, each id is its position among those."""
@@ -18,7 +19,7 @@ LEAST_MERGED = 2**21
 
 def code_part(plan: Plan, part: Part | Table) -> CodedPart:
     """Read one part, as a function of a block map."""
-    blocks = list(read_part(part, plan))
+    blocks = [_with_column(block, "line", block.rows["line"].cast(pa.int32())) for block in read_part(part, plan)]
     distinct = {}
     for name in (role.name for role in plan.roles if role.required):
         distinct[name], codes = _numbered([block.rows[name].combine_chunks() for block in blocks])
@@ -64,6 +65,7 @@ class _Column:
         self.ids, (_, *numbers) = _numbered([self.ids, *(ids for ids, _ in self.waiting)])
         self.codes += [new[codes] for new, (_, blocks) in zip(numbers, self.waiting, strict=True) for codes in blocks]
         self.waiting = []
+        release_freed_memory()
 
 
 def _numbered(columns: list[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
