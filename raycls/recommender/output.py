@@ -1,13 +1,12 @@
 """Blocks of lists, written as they come to CSV or Parquet."""
 
-import csv
 import gzip
-import io
 import logging
 from collections.abc import Iterable
 from typing import BinaryIO, cast
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raycls.errors import RayclsError
@@ -23,21 +22,30 @@ def write_csv(blocks: Iterable[pa.Table], schema: pa.Schema, sink: BinaryIO, exa
     sink.write(",".join(schema.names).encode() + b"\n")
     altered: set[str] = set()
     for block in blocks:
-        columns = {name: block[name].to_numpy() for name in schema.names}
-        for name in () if exact_ids else {"user", "item", "similar", "name", "reason"} & columns.keys():
-            texts = block[name].unique().drop_null().to_pylist()
-            if changes := {text: safe for text in texts if (safe := spreadsheet_text(text)) != text}:
-                columns[name] = [changes.get(text, text) for text in columns[name]]
-            altered.update(changes)
-        rows = io.StringIO()
-        csv.writer(rows, lineterminator="\n").writerows(zip(*columns.values(), strict=True))
-        sink.write(rows.getvalue().encode())
+        columns = []
+        for name in schema.names:
+            column = block[name].combine_chunks()
+            if not pa.types.is_integer(column.type) and not pa.types.is_floating(column.type):
+                encoded = column.fill_null("").dictionary_encode()
+                texts = encoded.dictionary.to_pylist()
+                safe = texts if exact_ids else list(map(spreadsheet_text, texts))
+                altered.update(text for text, marked in zip(texts, safe, strict=True) if marked != text)
+                column = _quoted(pa.array(safe, pa.string())).take(encoded.indices)
+            columns.append(column.cast(pa.string()))
+        if lines := pc.binary_join_element_wise(*columns, ",").to_pylist():
+            sink.write("\n".join(lines).encode() + b"\n")
     if altered:
         log.warning(
             "Note: ids that a spreadsheet or terminal would act on, marked as text: %s, such as %r as %s. "
             "For a program to read, pass --exact-ids or write Parquet.",
             *(f"{len(altered):,}", min(altered)[:40], spreadsheet_text(min(altered)[:40])),
         )
+
+
+def _quoted(texts: pa.Array) -> pa.Array:
+    """Quote only the cells that need it. Arrow's own writer quotes all text, and Python's is five times as slow."""
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(texts, '[,"\r\n]'), in_quotes, texts)
 
 
 def write_file(blocks: Iterable[pa.Table], schema: pa.Schema, file: Location, exact_ids: bool = False) -> None:

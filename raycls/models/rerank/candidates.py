@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from raycls.models.rerank.index import Index, unit_profiles
-from raycls.models.rerank.kernels import NO_COLUMNS, Product, dots_at, products_at, top_of_products
+from raycls.models.rerank.kernels import NO_COLUMNS, Product, dots_at, products_at, top_of_products, weighted_sums
 from raycls.models.rerank.low_rank import FINE, MEDIUM, Vectors
 from raycls.models.rerank.rows import Rows, lazy
 from raycls.ops.degrees import inverse_power
 
 CIRCLE_SHARE, FRIEND_SHARE = 0.35, 0.12
 """What the cosine of two people's friends, and their being friends, add to the cosine of their items."""
+FRIENDS_WORTH = 5
+"""In a person's vector, the mean of their friends' counts as this many items."""
 POPULAR_SHARE = 1e-4
 """Popular items only fill a shortlist that would be short."""
 
@@ -81,8 +83,10 @@ class People:
 
     @lazy
     def vectors(self) -> Vectors:
-        """Each person's SVD vector."""
-        return self.index.low_rank.folded_in(self.items)
+        """Each person's SVD vector. That of a short history leans on the friends'."""
+        low_rank, friends = self.index.low_rank, self.friends
+        shares = friends.spread(FRIENDS_WORTH * inverse_power(friends.sizes * (1 + self.items.sizes), 1))
+        return Vectors.of(low_rank.folded_in(self.items).units + weighted_sums(friends.having(shares), low_rank.users.units))
 
     @lazy
     def item_share(self) -> np.ndarray:

@@ -11,8 +11,8 @@ QUICK = {
     "similar_items": 30,
     "rank": 0,
     "reach": 150,
-    "lists": 8000,
-    "folds": 1,
+    "lists": 6000,
+    "folds": 5,
     "rankers": 1,
     "width": 16,
     "passes": 8,
@@ -34,7 +34,7 @@ class RerankSettings(Settings):
     """The most users that are followed from one item or friend, and the most items from one user."""
     lists: int = Field(45_000, ge=1, le=500_000)
     """The most example lists that are made for the ranker."""
-    folds: int = Field(10, ge=1, le=10)
+    folds: int = Field(10, ge=1, le=100)
     """The most times that pairs are hidden to make those lists. Each costs an index."""
     rankers: int = Field(2, ge=1, le=16)
     """How many rankers are averaged."""
