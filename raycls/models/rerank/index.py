@@ -102,8 +102,8 @@ def _sampled(rows: Rows, most: int, rng: np.random.Generator) -> Rows:
 
 def _similar_items(shared: sparse.csr_array, settings: RerankSettings, rng: np.random.Generator) -> Rows:
     """Count the users that two items share, discounting busy users and popular items."""
-    users = Rows.of(normalise(shared, 0.25, 0.5).T)
-    their_items, items = _sampled(Rows.of(normalise(shared, 0.25, 0.3)), settings.reach, rng), shared.shape[1]
+    users = Rows.of(normalise(shared, 0.15, 0.5).T)
+    their_items, items = _sampled(Rows.of(normalise(shared, 0.15, 0.3)), settings.reach, rng), shared.shape[1]
 
     def similar(part: slice) -> Rows:
         itself = Rows.one_each(np.arange(part.start, part.stop))

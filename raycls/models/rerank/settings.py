@@ -26,15 +26,15 @@ class RerankSettings(Settings):
     """How many of the first stage's best items the ranker puts in order. The rest follow in the first stage's."""
     neighbours: int = Field(400, ge=1, le=2000)
     """How many users vote for a person's items."""
-    similar_items: int = Field(100, ge=1, le=1000)
+    similar_items: int = Field(64, ge=1, le=1000)
     """How many similar items each item votes for."""
     rank: int = Field(128, ge=0, le=512)
     """The rank of the SVD. With 0 there is none."""
     reach: int = Field(500, ge=1)
     """The most users that are followed from one item or friend, and the most items from one user."""
-    lists: int = Field(45_000, ge=1, le=500_000)
-    """The most example lists that are made for the ranker."""
-    folds: int = Field(10, ge=1, le=100)
+    lists: int | None = Field(None, ge=1, le=500_000)
+    """The most example lists that are made for the ranker. By default 1.5 a user, from 45,000 to 120,000."""
+    folds: int = Field(10, ge=1, le=10)
     """The most times that pairs are hidden to make those lists. Each costs an index."""
     rankers: int = Field(2, ge=1, le=16)
     """How many rankers are averaged."""
