@@ -20,8 +20,13 @@ from raycls.training.runtime import Runtime
 DOCS = Path(__file__).parents[1] / "docs"
 
 
+@pytest.fixture(params=[DOCS, Path(__file__).parent / "release-0.3.0"], ids=["today", "0.3.0"])
+def docs(request):
+    return request.param
+
+
 def examples(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def shell(line):
@@ -38,10 +43,10 @@ def sources(lists):
     return dict(zip(lists["user"], lists["source"], strict=True))
 
 
-def test_the_guide(tmp_path, monkeypatch):
+def test_the_guide(docs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, printed = {}, []
-    for language, code in examples("guide.md"):
+    for language, code in examples(docs / "guide.md"):
         if language == "python":
             exec(code, names)
         else:
@@ -59,8 +64,8 @@ def test_the_guide(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def own_models(tmp_path, monkeypatch):
-    (_, module), (_, sweep), (_, sweeping), (_, serving) = examples("own-model.md")
+def own_models(docs, tmp_path, monkeypatch):
+    (_, module), (_, sweep), (_, sweeping), (_, serving) = examples(docs / "own-model.md")[:4]
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     Path("my_models.py").write_text(module)

@@ -62,7 +62,7 @@ def test_a_reloaded_model_gives_the_same_lists(model, settings):
     assert {Path(name).suffix for name in contents("moved")} == {".json", ".safetensors", ".parquet"}
 
 
-@pytest.mark.parametrize("name", ["format-1-social-ridge", "format-1-social-rerank", "format-1-bpr"])
+@pytest.mark.parametrize("name", sorted(folder.name for folder in SAVED.iterdir()))
 def test_format_1_still_opens(name):
     """Users hold such folders. If this fails, mend the loader; never save these again."""
     model, expected = raycls.load(SAVED / name), pd.read_csv(SAVED / name / "lists.csv")

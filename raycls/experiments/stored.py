@@ -52,7 +52,7 @@ class StoredSearch:
         return f"{start.name.rpartition('-')[0]}-{content_hash(start.name, space)[:12]}"
 
     def trials(self, results: Location) -> list[Trial]:
-        found = [*self._format_1_trials(results), *_read_trials(results / "searches" / self.name)]
+        found = [*self._format_1_trials(results), *_read_trials(results / "searches" / self.name).values()]
         return [trial for trial in found if trial.number < self.search.budget]
 
     def waiting(self, results: Location) -> list[Proposal]:
@@ -74,24 +74,31 @@ class StoredSearch:
         return file
 
     def _format_1_trials(self, results: Location) -> list[Trial]:
-        """Return the trials that format 1 stored for this start and these keys, as far as they lie in the space."""
+        """Return the trials that format 1 stored of this data and model, if they include the start and fit the space."""
         start, space = self.search.start, self.search.space
         for folder in _namesakes(results / "searches", self.name):
-            trials = [trial for trial in _read_trials(folder) if trial.format == 1]
-            for first in (trial for trial in trials if _are_its_settings(start, trial.settings)):
-                if folder.name.endswith(content_hash(_format_1_name(start, first.settings), self.keys)[:12]):
-                    drawn = [one for one in trials if all(one.settings[key] in space[key] for key in space)]
-                    ordered = [first, *(trial for trial in drawn if trial is not first)]
-                    return [trial.model_copy(update={"number": number}) for number, trial in enumerate(ordered)]
+            trials = [
+                trial
+                for name, trial in _read_trials(folder).items()
+                if trial.format == 1 and _format_1_name(start, trial.settings).endswith(name.removesuffix(".json"))
+            ]
+            if first := next((trial for trial in trials if _are_its_settings(start, trial.settings)), None):
+                drawn = [
+                    trial
+                    for trial in trials
+                    if trial is not first
+                    and all(value in space.get(key, [first.settings[key]]) for key, value in trial.settings.items())
+                ]
+                return [trial.model_copy(update={"number": number}) for number, trial in enumerate([first, *drawn])]
         return []
 
 
-def _read_trials(folder: Location) -> list[Trial]:
-    trials = []
+def _read_trials(folder: Location) -> dict[str, Trial]:
+    trials = {}
     for file in folder.children():
         if file.name.endswith(".json"):
             with suppress(FileNotFoundError, ValueError):  # a damaged trial is run again
-                trials.append(Trial.model_validate_json(file.read()))
+                trials[file.name] = Trial.model_validate_json(file.read())
     return trials
 
 

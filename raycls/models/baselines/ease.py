@@ -81,6 +81,10 @@ class EASE(ClosedFormModel):
                 f"data has {shape[0]:,} and {shape[1]:,}. Use social-rerank or itemknn."
             )
 
+    @classmethod
+    def least_memory(cls, data: TrainingData, settings: EASESettings) -> int:
+        return 2 * 4 * min(data.interactions.shape) ** 2
+
     def fit(self) -> Scorer:
         interactions, ridge, device = self.data.interactions, self.settings.ridge, self.context.device
         (users, items), by_item = interactions.shape, interactions.T.tocsr()

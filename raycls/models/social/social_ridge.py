@@ -12,6 +12,7 @@ from raycls.errors import RayclsError
 from raycls.models.base import ClosedFormModel
 from raycls.models.retrieval import TIE_BREAK
 from raycls.models.scorers import Scorer
+from raycls.ops.dense import ridge_inverse
 from raycls.ops.sparse import Csr, inverse_power, normalise
 
 MAX_USERS = 20_000
@@ -127,12 +128,7 @@ def fit_ridge(data: TrainingData, settings: SocialRidgeSettings, device: torch.d
     profiles = normalise(interactions, settings.user_power, settings.item_power)
     penalty = settings.ridge * float(np.square(profiles.data).sum()) / users
 
-    system = torch.empty(len(solved), len(solved), device=device)  # K / λ + I
-    for start in range(0, len(solved), 1024):
-        system[start : start + 1024] = torch.tensor((profiles[start : start + 1024] @ profiles.T).toarray() / penalty)
-    system.diagonal().add_(1)
-    system = torch.linalg.cholesky(system)
-    hat = torch.cholesky_inverse(system).T.neg_().contiguous()  # symmetric, and LAPACK leaves it column-major
+    hat = ridge_inverse(profiles, penalty, device).neg_()
     hat.diagonal().add_(1)
     dropped_diagonal = hat.diagonal() * (not settings.keep_self)
     hat.diagonal().sub_(dropped_diagonal)
