@@ -22,6 +22,7 @@ from raycls.experiments.records import load_runs
 from raycls.experiments.run import Experiment
 from raycls.experiments.sweep_file import read_sweep
 from raycls.models.registry import MODELS
+from raycls.ops.memory import keep_freed_memory
 from raycls.storage import Location
 from raycls.training.runtime import Runtime
 
@@ -63,8 +64,8 @@ def workers(bench: Bench, datasets: tuple[str, ...]) -> Rows:
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     single = replace(bench, threads=1, device=torch.device("cpu"))
     for model in ("clsrec", "lightgcn"):
-        with TemporaryDirectory() as folder, pool(2) as team:
-            first, _ = team.map(partial(single.team_epoch, datasets[-1], model, f"{folder}/team"), range(2))
+        with TemporaryDirectory() as folder, pool(2) as pair:
+            first, _ = pair.map(partial(single.worker_epoch, datasets[-1], model, f"{folder}/rendezvous"), range(2))
         yield {"data": datasets[-1], "model": model, **first}
 
 
@@ -77,9 +78,16 @@ def scale(bench: Bench, datasets: tuple[str, ...]) -> Rows:
         yield {"× Ciao's size": times, **figures, "× the first epoch": seconds[-1] / seconds[0]}
 
 
+def request(bench: Bench, datasets: tuple[str, ...]) -> Rows:
+    """One request, by the model's number of users"""
+    for users in (10_000, 1_000_000):
+        yield {"users": users, **alone(bench.request, users)}
+
+
 def run_plainly(results: str, experiment: Experiment) -> None:
     torch.set_num_threads(1)
-    experiment.run_into(Location.of(results), Runtime(device=torch.device("cpu")))
+    keep_freed_memory()
+    experiment.run_into(Location.of(results), Runtime(device="cpu"))
 
 
 def stored_metrics(results: str) -> dict[str, Any]:
@@ -105,7 +113,7 @@ def ray(bench: Bench, datasets: tuple[str, ...]) -> Rows:
     yield {"data": datasets[0], **times, "same metrics": "yes" if is_same else "no"}
 
 
-PARTS = {part.__name__: part for part in (peer, models, workers, scale, ray)}
+PARTS = {part.__name__: part for part in (peer, models, workers, scale, request, ray)}
 
 
 def cell(value: Any) -> str:

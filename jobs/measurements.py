@@ -13,19 +13,29 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.distributed as dist
 
-from raycls.data.dataset import TrainingData
 from raycls.data.named import load_named
 from raycls.data.sampling import shard_interactions
 from raycls.data.synthetic import power_law
-from raycls.evaluation.metrics import evaluate
-from raycls.experiments.run import Experiment, Problem
-from raycls.ops.process_group import Team
+from raycls.evaluation.holdout import Holdout
+from raycls.evaluation.metrics import Metric
+from raycls.experiments.problem import Problem
+from raycls.experiments.run import Experiment
+from raycls.models.base import GradientModel, GradientSettings
+from raycls.models.scorers import DotProduct
+from raycls.ops.memory import keep_freed_memory
+from raycls.ops.process_group import ProcessGroup
 from raycls.ops.sparse import Csr
+from raycls.recommender.findings import Candidate, Findings
+from raycls.recommender.profiles import Profiles
+from raycls.recommender.ranking import Ranker
+from raycls.recommender.recommender import Recommender
+from raycls.recommender.requests import Ledger
 from raycls.training.batches import make_sampler
-from raycls.training.loop import fit, make_trainer
+from raycls.training.fitting import fit, served_profiles
 from raycls.training.runtime import Progress, Runtime
 from raycls.training.trainer import Trainer
 
@@ -44,7 +54,14 @@ class Bench:
 
     def _runtime(self, **changes: Any) -> Runtime:
         torch.set_num_threads(self.threads)
-        return Runtime(device=self.device, **changes)
+        keep_freed_memory()
+        return Runtime(device=self.device.type, **changes)
+
+    def _trainer(self, experiment: Experiment) -> Trainer:
+        model, settings, context = experiment.model_class, experiment.settings, self._runtime().context(0)
+        assert issubclass(model, GradientModel)
+        assert isinstance(settings, GradientSettings)
+        return Trainer(model, experiment.problem.refit_data, settings, context, ProcessGroup())
 
     def _seconds(self, work: Callable[[], object], repeats: int = 1) -> float:
         times = []
@@ -59,17 +76,16 @@ class Bench:
     def _epoch(self, experiment: Experiment) -> float:
         """The median epoch of the real loop, sampling included."""
         ends: list[float] = []
-        runtime = self._runtime(on_epoch=lambda _: ends.append(time.perf_counter()))
-        fit(experiment.kind, experiment.settings, _training_data(experiment), self.epochs + 1, 0, runtime)
+        runtime = self._runtime(on_progress=lambda _: ends.append(time.perf_counter()))
+        fit(experiment.model_class, experiment.settings, experiment.problem.refit_data, self.epochs + 1, 0, runtime)
         return float(np.median(np.diff(ends)))
 
     def _floor(self, experiment: Experiment) -> float:
         """An epoch of nothing but a step's sparse products and the optimiser."""
-        data = _training_data(experiment)
-        trainer = make_trainer(experiment.kind, experiment.settings, data, 0, self._runtime())
+        trainer = self._trainer(experiment)
         batch, *others = trainer.batcher.batches(1, *next(_samples(trainer, 1)))
         with patch.object(Csr, "__matmul__", autospec=True, side_effect=Csr.__matmul__) as products:
-            trainer.step(batch)
+            trainer.step(*batch)
 
         def bare_step() -> None:
             for call in products.call_args_list:
@@ -82,24 +98,25 @@ class Bench:
         """Training seconds until validation first reaches the target, if it does within `SHORT_SELECTION`."""
         reached = []
         if experiment.max_workers > 1:
-            experiment = Experiment.of(experiment.problem, experiment.model, changes=SHORT_SELECTION)
+            experiment = experiment.having(SHORT_SELECTION)
 
         def stop_at_target(progress: Progress) -> None:
-            if progress.look and progress.look.validation >= TARGET_NDCG[experiment.problem.dataset]:
-                reached.append(progress.look.seconds)
+            if progress.point and progress.point.validation >= TARGET_NDCG[experiment.problem.dataset]:
+                reached.append(progress.point.seconds)
                 raise InterruptedError
 
         with suppress(InterruptedError):
-            best = experiment.select(self._runtime(on_epoch=stop_at_target)).best
+            best = experiment.select(self._runtime(on_progress=stop_at_target)).history.best
             return best.seconds if best.validation >= TARGET_NDCG[experiment.problem.dataset] else None
         return reached[0]
 
     def model(self, dataset: str, model: str) -> dict[str, Any]:
-        experiment = Experiment.of(Problem.of(load_named(dataset)), model)
-        data, test = _training_data(experiment), experiment.problem.split.test
-        scorer = fit(experiment.kind, experiment.settings, data, 1, 0, self._runtime()).scorer
-        ranked = len(np.unique(test.nonzero()[0])) / self._seconds(partial(evaluate, scorer, data, test))
-        del scorer
+        experiment = Experiment.of(Problem.of(load_named(dataset)), model).having({})
+        data, test = experiment.problem.refit_data, experiment.problem.split.test
+        retriever = fit(experiment.model_class, experiment.settings, data, 1, 0, self._runtime()).retriever
+        ranker, holdout = Ranker(retriever, served_profiles(experiment.model_class, data)), Holdout.of(test)
+        ranked = len(holdout.users) / self._seconds(partial(holdout.measure, ranker, Metric("ndcg", 20)))
+        del retriever, ranker
         figures: dict[str, Any] = {"epoch s": None, "× floor": None}
         if experiment.max_workers > 1:
             epoch = self._epoch(experiment)
@@ -139,15 +156,15 @@ class Bench:
         epoch()
         return {"epoch s": self._seconds(epoch, min(self.epochs, 3)), "× floor": None, "peak GB": peak_gigabytes()}
 
-    def team_epoch(self, dataset: str, model: str, rendezvous: str, rank: int) -> dict[str, Any]:
+    def worker_epoch(self, dataset: str, model: str, rendezvous: str, rank: int) -> dict[str, Any]:
         """One of two workers. They take turns with a lone worker, so that a drift in the machine's speed hits both.
 
         Two lone workers side by side show the most that the machine gives to a second core.
         """
         dist.init_process_group("gloo", f"file://{rendezvous}", world_size=2, rank=rank)
         experiment = Experiment.of(Problem.of(load_named(dataset)), model)
-        data, turns = _training_data(experiment), 4 * self.epochs + 1
-        lone = make_trainer(experiment.kind, experiment.settings, data, 0, self._runtime())
+        data, turns = experiment.problem.refit_data, 4 * self.epochs + 1
+        lone = self._trainer(experiment)
         samples = _samples(lone, 2 * turns)
         started, together, alone, side_by_side = time.perf_counter(), [], [], []
 
@@ -161,9 +178,9 @@ class Bench:
             )
             started = time.perf_counter()
 
-        runtime = self._runtime(team=Team.of_process_group(), on_epoch=take_turn)
+        runtime = self._runtime(group=ProcessGroup.current(), on_progress=take_turn)
         with patch.object(dist, "all_to_all_single", new=_Traffic(rank)) as traffic:
-            fit(experiment.kind, experiment.settings, data, turns, 0, runtime)
+            fit(experiment.model_class, experiment.settings, data, turns, 0, runtime)
         dist.destroy_process_group()
         one, two, both = (statistics.median(times[1:]) for times in (alone, together, side_by_side))
         speed_ups = {"speed-up": one / two, "the machine's limit": 2 * one / both}
@@ -173,10 +190,25 @@ class Bench:
     def scaled(self, times_ciao: int) -> dict[str, Any]:
         """CLSRec on generated data: its epoch, then a whole run with selection, refit and test."""
         dataset = power_law(**{name: count * times_ciao for name, count in CIAO_SIZE.items()})
-        experiment = Experiment.of(Problem.of(dataset), "clsrec", changes={"max_epochs": 2})
+        experiment = Experiment.of(Problem.of(dataset), "clsrec", changes={"max_epochs": 2}).having({})
         epoch = self._epoch(experiment)
         run = self._seconds(partial(experiment.run, self._runtime()))
         return {"interactions": len(dataset.pairs), "epoch s": epoch, "whole run s": run, "peak GB": peak_gigabytes()}
+
+    def request(self, users: int) -> dict[str, Any]:
+        """One user's list from a dot-product model of 20,000 items. Its vectors are random, which costs the same."""
+        self._runtime()
+        dataset = power_law(users, 20_000, 10 * users, 2 * users)
+        chosen = Candidate(model="bpr", variant="", settings={}, epochs=0, validation=None)
+        findings = Findings(dataset="", data_hash="", split="", seed=0, candidates=[chosen], chosen=chosen)
+        ledger = Ledger(dataset.users, dataset.items, Profiles.of(dataset.everything()))
+        model = Recommender(DotProduct(*(torch.randn(rows, 64) for rows in dataset.shape)), ledger, findings)
+        new = pd.DataFrame({"user": ["new"] * 2, "item": [1, 2]})
+        requests = {
+            "known user ms": partial(model.recommend, 7),
+            "newcomer ms": partial(model.recommend, interactions=new),
+        }
+        return {name: 1000 * self._seconds(request, 200) for name, request in requests.items()}
 
 
 class _Traffic:
@@ -195,10 +227,6 @@ def _samples(trainer: Trainer, epochs: int) -> Iterator[list[np.ndarray]]:
     shards = dict(enumerate(shard_interactions(interactions)))
     for table in make_sampler(interactions, trainer.settings, 0).epochs(shards, range(1, epochs + 1)):
         yield [column.to_numpy() for column in table.columns]
-
-
-def _training_data(experiment: Experiment) -> TrainingData:
-    return TrainingData(experiment.problem.split.train, experiment.problem.friends)
 
 
 def peak_gigabytes() -> float:

@@ -2,6 +2,7 @@
 
 import io
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -96,3 +97,16 @@ def test_an_own_model_is_served_without_its_code(own_models):
     Path("my_models.py").unlink()
     del sys.modules["my_models"]
     assert (pd.read_csv(io.StringIO(shell(recommend)))["item"] % 10).tolist() == [0, 0, 0]
+
+
+def test_a_model_with_its_own_loss_is_trained_from_python(tmp_path, monkeypatch):
+    (_, module), (_, training) = examples(DOCS / "own-model.md")[4:]
+    (tmp_path / "denoiser.py").write_text(module)
+    monkeypatch.syspath_prepend(tmp_path)
+    exec(training, names := {})
+    assert set(names["run"].record.losses) == {"softmax", "sparsity"}
+    assert names["run"].metrics("ndcg@10").loc["ndcg@10", "all"] > 0.1
+
+
+def test_the_api_reference_is_up_to_date():
+    assert runpy.run_path(str(DOCS.parent / "jobs/api_reference.py"))["reference"]() == (DOCS / "api.md").read_text()

@@ -22,7 +22,7 @@ class OutOfTimeError(Exception):
 @dataclass(frozen=True)
 class Clock:
     limit: float = math.inf
-    started: float = field(default_factory=time.monotonic)
+    started: float = field(default_factory=lambda: time.monotonic())
 
     @property
     def left(self) -> float:

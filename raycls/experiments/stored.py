@@ -74,7 +74,7 @@ class StoredSearch:
         return file
 
     def _format_1_trials(self, results: Location) -> list[Trial]:
-        """Return the trials that format 1 stored of this data and model, if they include the start and fit the space."""
+        """Return the format-1 trials of this data and model, if they include the start and fit the space."""
         start, space = self.search.start, self.search.space
         for folder in _namesakes(results / "searches", self.name):
             trials = [

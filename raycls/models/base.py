@@ -243,5 +243,9 @@ class GraphModel(GradientModel):
         self._graph = InteractionGraph(normalise(self.data.interactions, *self.normalisation), self.context.device)
 
     def graph(self, batch_edges: Tensor | None) -> InteractionGraph:
-        """Return the graph for a step, without `batch_edges` if `hide_edges` is set."""
+        """Return the interaction graph for a step.
+
+        Args:
+            batch_edges: What `propagate` was given. If `hide_edges` is set, the graph is without them.
+        """
         return self._graph.without(batch_edges) if self.settings.hide_edges and batch_edges is not None else self._graph

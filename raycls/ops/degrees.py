@@ -11,7 +11,13 @@ def inverse_power(values: np.ndarray, exponent: float) -> np.ndarray:
 
 
 def normalise(matrix: sparse.csr_array, rows: float = 0.5, columns: float = 0.5) -> sparse.csr_array:
-    """D_rows^-rows · matrix · D_columns^-columns, with the entries in the same order."""
+    """Return D_rows^-rows · matrix · D_columns^-columns, with the entries in the same order.
+
+    Args:
+        matrix: A SciPy matrix, whose row and column sums are the degrees D.
+        rows: The power of the row's degree that divides an entry. 1, with 0 for `columns`, makes each row a mean.
+        columns: The same for the column's degree.
+    """
     by_row = np.repeat(inverse_power(matrix.sum(axis=1), rows), np.diff(matrix.indptr))
     by_column = inverse_power(matrix.sum(axis=0), columns)[matrix.indices]
     return sparse.csr_array((matrix.data * by_row * by_column, matrix.indices, matrix.indptr), shape=matrix.shape)
