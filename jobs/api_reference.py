@@ -16,7 +16,7 @@ SECTIONS = {
         "raycls.check": "",
         "raycls.fit": "",
         "raycls.load": "",
-        "raycls.Recommender": "findings recommend stream listing similar save",
+        "raycls.Recommender": "findings recommend stream write_parts listing similar save",
         "raycls.RayclsError": "",
     },
     "Experiments": {

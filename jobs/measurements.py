@@ -137,7 +137,7 @@ class Bench:
 
         warnings.filterwarnings("ignore", "Sparse")
         torch.set_num_threads(self.threads)
-        train = Problem.of(load_named(dataset)).split.train
+        train = Problem.of(load_named(dataset)).split.train_and_validation
         (users, items), nodes = train.shape, sum(train.shape)
         edges = torch.tensor(np.stack(train.nonzero()) + np.array([[0], [users]]), device=self.device)
         graph = to_torch_csr_tensor(*gcn_norm(to_undirected(edges), num_nodes=nodes, add_self_loops=False), size=nodes)

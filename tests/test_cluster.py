@@ -1,6 +1,5 @@
 """The cluster's files against Ray's own launcher, and the choices that depend on a cluster's nodes. No Ray starts."""
 
-import logging
 import os
 import sys
 import tomllib
@@ -147,23 +146,24 @@ def test_a_cluster_is_always_asked_for_more_than_it_has(nodes):
     assert Capacity("private").at_once(Slot(threads=2), 2) == 4
 
 
-def test_a_wait_says_what_it_is_for_and_ends_if_no_node_arrives(nodes, monkeypatch, caplog):
+def test_a_wait_says_what_it_is_for_and_ends_if_no_node_arrives(nodes, monkeypatch):
     now = capacity.time.monotonic()
     monkeypatch.setattr(capacity, "time", SimpleNamespace(monotonic=lambda: now))
-    monkeypatch.setattr(logging.getLogger("raycls"), "propagate", True)
+    said = []
+    monkeypatch.setattr(capacity, "logger", SimpleNamespace(warning=lambda form, *parts: said.append(form % parts)))
     nodes.append({"CPU": 4, "GPU": 1})
     wait, fits = Wait(Slot(on_gpu=True), 2), Wait(Slot(), 1)
     now += 10
     wait.check(10)
     wait.check(10)
     fits.check(10)
-    (message,) = caplog.messages
+    (message,) = said
     assert "2 workers with a GPU each, but the cluster has room for 1 (4 CPUs and 1 GPUs)" in message
     now += 30 * 60
     with pytest.raises(RayclsError, match="No node arrived in 30 minutes"):
         wait.check(0)
     fits.check(1800)
-    assert caplog.messages[-1] == "Waiting to start 1 worker with 1 CPU. The cluster has 0 CPUs and 0 GPUs free."
+    assert said[-1] == "Waiting to start 1 worker with 1 CPU. The cluster has 0 CPUs and 0 GPUs free."
 
 
 def test_a_private_ray_is_refused_on_windows(monkeypatch):

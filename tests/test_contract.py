@@ -93,7 +93,7 @@ def test_a_saved_model_gives_the_same_lists(model, tmp_path):
 
 def test_a_user_gets_the_same_list_alone_as_in_a_batch_and_as_the_start_of_a_longer_one(model):
     everyone = served(model).recommend(n=60).query("rank <= 5").set_index("user")
-    for user in np.argsort(row_counts(cold_start().split.train))[[0, 9, 20, 60, -1]]:
+    for user in np.argsort(row_counts(cold_start().split.train_and_validation))[[0, 9, 20, 60, -1]]:
         alone = served(model).recommend(user, 5).set_index("user")
         pd.testing.assert_frame_equal(alone, everyone.loc[[str(user)]], atol=1e-6)
 

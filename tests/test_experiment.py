@@ -31,7 +31,7 @@ def test_the_record_sums_up_the_users():
     planned = experiment("popular")
     run, split = planned.run(ON_CPU), planned.problem.split
     tested = split.test.sum(axis=1) > 0
-    history = (split.fit + split.validation).sum(axis=1)[tested]
+    history = (split.train + split.validation).sum(axis=1)[tested]
     assert run.users["train_items"].tolist() == history.tolist()
     assert run.record.users == {"all": tested.sum(), "cold": (history <= 20).sum()}
     assert run.record.metrics["cold"] == pytest.approx(run.users[history <= 20][list(METRICS)].mean().to_dict())

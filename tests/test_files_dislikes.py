@@ -82,8 +82,8 @@ def test_a_validation_file_is_the_validation_set_and_then_training_data(load, te
     dataset = load(GRID, validation="user,item\n0,a\n0,e\n1,f\n", test=test)
     split = make_split(dataset)
     assert id_pairs(dataset, split.validation) == {("0", "e"), ("1", "f")}  # a training pair is no validation
-    assert id_pairs(dataset, split.fit + split.test) >= id_pairs(load(GRID))
-    assert id_pairs(dataset, split.train) >= {("0", "e"), ("1", "f")} <= id_pairs(dataset)
+    assert id_pairs(dataset, split.train + split.test) >= id_pairs(load(GRID))
+    assert id_pairs(dataset, split.train_and_validation) >= {("0", "e"), ("1", "f")} <= id_pairs(dataset)
     assert split.counts()["pairs_on_both_sides"] == 0
     assert split.test.nnz == (1 if test else 5)
 

@@ -19,7 +19,7 @@ EAGER = {"learning_rate": 0.05, "dense_learning_rate": 0.05}
 @cache
 def planted_ndcg(model):
     split = problem().split
-    data = TrainingData(split.train, problem().friends)
+    data = TrainingData(split.train_and_validation, problem().friends)
     return mean_of("ndcg@10", model, fitted(model, data, passes=20), data, split.test)
 
 

@@ -136,9 +136,9 @@ def test_a_pickle_cannot_run_code(tmp_path):
 
 def test_popular_items_score_as_published_on_epinions():
     split = make_split(real_data("epinions", named.fixed_split_files("epinions")))
-    ranked, gains = np.argsort(-split.train.sum(axis=0), kind="stable"), 1 / np.log2(np.arange(2, 22))
+    ranked, gains = np.argsort(-split.train_and_validation.sum(axis=0), kind="stable"), 1 / np.log2(np.arange(2, 22))
     scores = []
-    for seen, held in zip(split.train.tolil().rows, split.test.tolil().rows, strict=True):
+    for seen, held in zip(split.train_and_validation.tolil().rows, split.test.tolil().rows, strict=True):
         if held:
             listed = [item for item in ranked[: 20 + len(seen)].tolist() if item not in seen][:20]
             scores.append(gains @ [item in held for item in listed] / gains[: len(held)].sum())

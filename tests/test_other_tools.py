@@ -11,7 +11,7 @@ from raycls.evaluation.holdout import Holdout
 from raycls.experiments.records import load_runs
 from raycls.report.tables import render
 from raycls.storage import Location
-from tests.test_guide import examples, shell
+from tests.test_guide import DOCS, examples, shell
 from tests.test_report import csv_frame, csv_row, markdown_rows
 
 TRAIN = {"ann": "a b", "bob": "b c d", "cy": "a c e f", "=dee": "=g a"}
@@ -181,7 +181,7 @@ def test_the_page_on_other_tools(tmp_path, monkeypatch):
     pytest.importorskip("implicit")
     monkeypatch.chdir(tmp_path)
     names = {}
-    for language, code in examples("other-tools.md"):
+    for language, code in examples(DOCS / "other-tools.md"):
         if language == "python":
             exec(code, names)
         else:

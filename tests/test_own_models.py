@@ -3,6 +3,7 @@
 import importlib
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -103,8 +104,9 @@ def test_a_closed_form_model_is_seeded():
 
 def test_a_library_call_leaves_the_allocator_alone(monkeypatch):
     monkeypatch.setattr(memory, "_calls", None)
-    monkeypatch.setattr(memory, "_LIBC", type("Untouchable", (), {"malloc_trim": None, "mallopt": None}))
-    assert raycls.train("bpr", "demo", settings=SMALL).record.epochs
+    monkeypatch.setattr(memory, "_LIBC", Mock())
+    raycls.train("bpr", "demo", settings=SMALL)
+    assert memory._LIBC.mock_calls == []
 
 
 MODULE = """

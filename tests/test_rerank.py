@@ -34,7 +34,7 @@ from tests.tiny import ON_CPU, experiment, problem
 SMALL = {"rank": 16, "neighbours": 50, "shortlist": 40, "folds": 4, "rankers": 1}
 PLANTED = planted_communities()
 SPLIT = make_split(PLANTED, "cold-start")
-DATA = TrainingData(SPLIT.train, friend_matrix(PLANTED.links, len(PLANTED.users)))
+DATA = TrainingData(SPLIT.train_and_validation, friend_matrix(PLANTED.links, len(PLANTED.users)))
 EVERYONE = Profiles.of(DATA).query(np.arange(len(PLANTED.users)))
 
 
@@ -90,12 +90,12 @@ def test_a_hidden_pair_cannot_reach_a_signal(monkeypatch):
     def note_signals(function, fold, blocks):
         own, friends = Rows.of(fold.visible.interactions), Rows.of(fold.visible.friends)
         people = People(fold.index, own, friends, np.arange(own.height), 50)
-        found.append(measure(fold.signals, fold.traits, people, all_pairs(*split.fit.shape)))
+        found.append(measure(fold.signals, fold.traits, people, all_pairs(*split.train.shape)))
         return map_here(function, fold, blocks)
 
     for hidden in (split.validation, split.test):
         monkeypatch.setattr(model, "hidden_pairs", lambda *_, hidden=hidden: [hidden])
-        fit(TrainingData(split.fit + hidden, problem().friends), Context(block_map=note_signals))
+        fit(TrainingData(split.train + hidden, problem().friends), Context(block_map=note_signals))
     assert len(found[0]) == len(SIGNALS)
     assert found[0].any(axis=1).all()
     np.testing.assert_array_equal(*found)

@@ -6,8 +6,8 @@ import pytest
 
 from raycls.experiments.plan import make_plan
 from raycls.experiments.problem import Problem
-from raycls.experiments.records import load_run, run_folder
 from raycls.experiments.run import Experiment
+from raycls.experiments.stored import stored_run
 from raycls.experiments.sweep_file import read_sweep
 from raycls.storage import Location
 from tests.tiny import ON_CPU
@@ -36,5 +36,5 @@ def test_every_run_of_the_main_sweep_is_stored():
 def test_a_rerun_gives_the_stored_figures(lastfm, model):
     """To the third decimal, as another machine rounds differently."""
     experiment = Experiment.of(Problem.of(lastfm), model)
-    stored = load_run(run_folder(RESULTS, experiment.name)).record
+    stored = stored_run(RESULTS, experiment).record
     assert experiment.run(ON_CPU).record.metrics["all"] == pytest.approx(stored.metrics["all"], abs=0.002)

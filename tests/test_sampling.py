@@ -23,7 +23,7 @@ def users_and_negatives(interactions, samples):
 
 @BOTH_WAYS
 def test_negatives_are_items_that_the_user_lacks(draws_per_user):
-    interactions = problem().split.train
+    interactions = problem().split.train_and_validation
     users, negatives = users_and_negatives(interactions, draw(interactions, draws_per_user, range(5)))
     assert negatives.min() >= 0
     assert not interactions.toarray()[users, negatives].any()
@@ -44,7 +44,7 @@ def test_negatives_are_uniform_even_beside_a_user_with_every_item(draws_per_user
 
 
 def test_an_epoch_visits_each_edge_once_in_even_steps():
-    interactions = problem().split.train
+    interactions = problem().split.train_and_validation
     samples = draw(interactions)
     assert samples["edge"].to_pylist() == list(range(interactions.nnz))
     assert np.bincount(samples["step"]) == pytest.approx([interactions.nnz / 4] * 4, abs=SHARDS)

@@ -34,15 +34,15 @@ def first_seen(timed):
 def test_each_pair_lands_in_exactly_one_part(timed, first_seen, name):
     split = make_split(timed, name)
     assert timed.notes["repeated_interactions"] > 0
-    assert pairs_of(split.fit + split.validation + split.test) == set(first_seen)
-    assert split.fit.sum() + split.validation.sum() + split.test.sum() == len(first_seen)
+    assert pairs_of(split.train + split.validation + split.test) == set(first_seen)
+    assert split.train.sum() + split.validation.sum() + split.test.sum() == len(first_seen)
     assert split.counts()["pairs_on_both_sides"] == 0
 
 
 def test_random_shares(timed, first_seen):
     split = make_split(timed)
     assert (split.name, split.test.nnz) == ("random", math.ceil(0.2 * len(first_seen)))
-    assert split.validation.nnz == math.ceil(0.1 * split.train.nnz)
+    assert split.validation.nnz == math.ceil(0.1 * split.train_and_validation.nnz)
 
 
 @pytest.mark.parametrize("name", SPLITS)
@@ -58,9 +58,9 @@ def test_published_follows_the_papers_recipe_and_counts_its_overlap(timed):
     order, held = np.random.RandomState(2019).permutation(len(rows)), math.ceil(0.2 * len(rows))
     test, train = {rows[n] for n in order[:held]}, {rows[n] for n in order[held:]}
     split = make_split(timed, "published")
-    assert (pairs_of(split.test), pairs_of(split.train)) == (test, train)
+    assert (pairs_of(split.test), pairs_of(split.train_and_validation)) == (test, train)
     assert split.counts()["pairs_on_both_sides"] == len(test & train) > 0
-    assert not pairs_of(split.fit) & pairs_of(split.validation)
+    assert not pairs_of(split.train) & pairs_of(split.validation)
 
 
 @pytest.mark.parametrize(
@@ -75,13 +75,13 @@ def test_published_counts(request, name, expected):
     split = make_split(dataset)
     counts, is_tested = split.counts(), row_counts(split.test) > 0
     keys = ["train_pairs", "test_pairs", "pairs_on_both_sides", "test_pairs_of_untrained_items"]
-    cold = (row_counts(split.train)[is_tested] <= 20).sum()
+    cold = (row_counts(split.train_and_validation)[is_tested] <= 20).sum()
     assert (dataset.shape, *map(counts.get, keys), is_tested.sum(), cold) == expected
 
 
 def test_temporal_never_trains_on_the_future(timed, first_seen):
     split = make_split(timed, "temporal")
-    fit, validation, test = ([first_seen[p] for p in pairs_of(m)] for m in (split.fit, split.validation, split.test))
+    fit, validation, test = ([first_seen[p] for p in pairs_of(m)] for m in (split.train, split.validation, split.test))
     assert max(fit) < min(validation) <= max(validation) < min(test)
     assert len(test) / len(first_seen) == pytest.approx(0.2, abs=0.01)
 
@@ -97,9 +97,9 @@ def test_leave_last_out_holds_each_users_two_latest(timed, first_seen):
 def test_cold_start_cuts_a_fifth_of_the_histories_and_keeps_the_test(timed):
     full, cut = make_split(timed, "random"), make_split(timed, "cold-start")
     assert pairs_of(cut.test) == pairs_of(full.test)
-    assert pairs_of(cut.train) < pairs_of(full.train)
-    lengths = row_counts(cut.train)
-    assert sorted(lengths[lengths != row_counts(full.train)]) == [0, 0, 1, 1, 3, 3, 5, 5]
+    assert pairs_of(cut.train_and_validation) < pairs_of(full.train_and_validation)
+    lengths = row_counts(cut.train_and_validation)
+    assert sorted(lengths[lengths != row_counts(full.train_and_validation)]) == [0, 0, 1, 1, 3, 3, 5, 5]
 
 
 def test_given_counts_strangers_and_leaves_out_trained_pairs(timed):
@@ -111,8 +111,8 @@ def test_given_counts_strangers_and_leaves_out_trained_pairs(timed):
 
 def test_another_test_file_leaves_selection_untouched(timed):
     first, second = (make_split(with_test(timed, [pair]), "given") for pair in [("40", "1"), ("stranger", "new")])
-    assert first.fit.shape == second.fit.shape
-    assert (pairs_of(first.fit), pairs_of(first.validation)) == (pairs_of(second.fit), pairs_of(second.validation))
+    assert first.train.shape == second.train.shape
+    assert (pairs_of(first.train), pairs_of(first.validation)) == (pairs_of(second.train), pairs_of(second.validation))
 
 
 @pytest.mark.parametrize(

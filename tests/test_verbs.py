@@ -80,7 +80,9 @@ def test_similar_items_and_people_are_of_the_same_club(model):
 
 def test_the_commands_give_what_python_gives_and_names_stay_text(model):
     model.save("model")
-    Path("names.csv").write_text("item,title\n" + "".join(f"{item},=Song {item}\n" for item in set(PAIRS["item"]) - {"a1"}))
+    Path("names.csv").write_text(
+        "item,title\n" + "".join(f"{item},=Song {item}\n" for item in set(PAIRS["item"]) - {"a1"})
+    )
     Path("only.csv").write_text("user,item\nu1,a1\nu1,a2\n")
     lists = recommended("--only", "only.csv", "--item-names", "names.csv", "--explain")
     assert dict(zip(lists["item"], lists["name"], strict=True)) == {"a1": "", "a2": "'=Song a2"}
@@ -106,7 +108,8 @@ def test_a_request_allocates_nothing_of_the_size_of_the_users(model):
 def test_serving_imports_neither_the_trainer_nor_the_reports():
     fit_files(PAIRS, LINKS, "--quick")
     unwanted = "('raycls.training', 'raycls.report', 'raycls.experiments', 'torch', 'ray.')"
-    code = f"import sys, raycls; raycls.load('model').recommend(); print([*filter(lambda m: m.startswith({unwanted}), sys.modules)])"
+    code = "import sys, raycls; raycls.load('model').recommend(); "
+    code += f"print([name for name in sys.modules if name.startswith({unwanted})])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 

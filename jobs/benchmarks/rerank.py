@@ -84,7 +84,7 @@ def beside_als(name: str, only_quick: bool) -> None:
     split = make_split(dataset)
     with TemporaryDirectory() as scratch:
         folder, lists, model = Path(scratch), f"{scratch}/lists.csv", f"{scratch}/model"
-        pairs = write_pairs(split.train, "item", folder / "pairs.csv")
+        pairs = write_pairs(split.train_and_validation, "item", folder / "pairs.csv")
         links = write_pairs(
             sparse.triu(friend_matrix(dataset.links, len(dataset.users))), "friend", folder / "links.csv"
         )
@@ -119,7 +119,7 @@ def newcomers(name: str, quick: bool) -> None:
     dataset = load_named(name)
     split, users = make_split(dataset), len(dataset.users)
     data, is_new = (
-        TrainingData(split.fit, friend_matrix(dataset.links, users)),
+        TrainingData(split.train, friend_matrix(dataset.links, users)),
         np.random.default_rng(0).random(users) < 0.1,
     )
 
@@ -128,7 +128,7 @@ def newcomers(name: str, quick: bool) -> None:
         return binary_matrix(rows[is_kept[rows]], columns[is_kept[rows]], matrix.shape)
 
     known_friends = rows_of(data.friends, ~is_new).T.tocsr()
-    others = TrainingData(rows_of(split.fit, ~is_new), rows_of(known_friends, ~is_new))
+    others = TrainingData(rows_of(split.train, ~is_new), rows_of(known_friends, ~is_new))
     holdout = Holdout.of(rows_of(split.validation, is_new))
     inside, outside = (
         holdout.measure(Ranker(fitted(seen, quick), Profiles.of(profiles)), NDCG).mean()
@@ -159,7 +159,8 @@ def growth(users: int, quick: bool) -> None:
     size = sum(array.nbytes for array in to_arrays(ranker.retriever).values())
     print(
         f"{users:,} users: fit {fitting:.0f} s; {1000 * each:.2f} ms a list; {fitting + each * users:.0f} s for a fit"
-        f" and all lists; one request {1000 * np.median(requests):.2f} ms; {size / 1e6:.0f} MB; peak {peak / 1e9:.1f} GB",
+        f" and all lists; one request {1000 * np.median(requests):.2f} ms; {size / 1e6:.0f} MB;"
+        f" peak {peak / 1e9:.1f} GB",
         flush=True,
     )
 

@@ -98,7 +98,7 @@ class Placement:
 
 def _train_worker(config: dict[str, Any]) -> None:
     placement, experiment = config["placement"], config["experiment"].open()
-    epochs = max(1, TRAIN_REPORT_PAIRS // experiment.problem.split.train.nnz)
+    epochs = max(1, TRAIN_REPORT_PAIRS // experiment.problem.split.train_and_validation.nnz)
     ray.train.report({"progress": []})
     with _reporting(ray.train.report, lambda steps: len(steps) >= epochs) as on_progress:
         experiment.run_into(placement.results, placement._runtime(on_progress))

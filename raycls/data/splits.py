@@ -23,24 +23,24 @@ TRUNCATED_LENGTHS = (0, 1, 3, 5)
 
 @dataclass(frozen=True)
 class Split:
-    """Binary users × items matrices. Selection trains on `fit`; the tested model trains on `train`."""
+    """Binary users × items matrices. Selection trains on `train`; the tested model trains on validation too."""
 
     name: str
-    fit: sparse.csr_array
+    train: sparse.csr_array
     validation: sparse.csr_array
     test: sparse.csr_array
     """Has further rows and columns for the ids that only a user's own test file names."""
 
     @cached_property
-    def train(self) -> sparse.csr_array:
-        return self.fit + self.validation
+    def train_and_validation(self) -> sparse.csr_array:
+        return self.train + self.validation
 
     @cached_property
     def hash(self) -> str:
-        return content_hash(*(index for part in (self.fit, self.validation, self.test) for index in part.nonzero()))
+        return content_hash(*(index for part in (self.train, self.validation, self.test) for index in part.nonzero()))
 
     def counts(self) -> dict[str, int]:
-        train = self.train.copy()
+        train = self.train_and_validation.copy()
         train.resize(self.test.shape)
         test_users, test_items = self.test.nonzero()
         return {
@@ -184,7 +184,7 @@ def make_split(dataset: Dataset, name: str | None = None, seed: int = 0) -> Spli
     rng = np.random.default_rng(seed)
     matrices = _with_own_validation(dataset, name, rng) if dataset.validation_rows else SPLITS[name](dataset, rng)
     split = Split(name, *matrices)
-    for part, matrix in {"training": split.fit, "validation": split.validation, "test": split.test}.items():
+    for part, matrix in {"training": split.train, "validation": split.validation, "test": split.test}.items():
         if not matrix.nnz:
             raise RayclsError(f"{dataset.name} has too few interactions: the {name} split leaves no {part} pair.")
     return split

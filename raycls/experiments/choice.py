@@ -124,7 +124,7 @@ def _compare(dataset: Dataset, options: FitOptions, runtime: Runtime) -> dict[st
         contest.enter("popular", {}, is_required=True)
         for changes in (QUICK, {}) if has_limit else ({},):
             contest.enter(DEFAULT_MODEL, changes)
-        if problem.split.fit.nnz < FEW_PAIRS:
+        if problem.split.train.nnz < FEW_PAIRS:
             contest.enter("social-ridge", {})
     for model in options.further:
         contest.enter(model, {})
@@ -148,7 +148,7 @@ def _compare(dataset: Dataset, options: FitOptions, runtime: Runtime) -> dict[st
 def _validating_trained_users(problem: Problem) -> Problem:
     """Users without items are served from their friends whichever model wins, so they get no say in the choice."""
     split = problem.split
-    validation = sparse.diags_array((row_counts(split.fit) > 0).astype(np.float32)).tocsr() @ split.validation
+    validation = sparse.diags_array((row_counts(split.train) > 0).astype(np.float32)).tocsr() @ split.validation
     return replace(problem, split=replace(split, validation=validation)) if validation.nnz else problem
 
 

@@ -37,7 +37,9 @@ def export_split(dataset: Dataset, split: str | None, seed: int, folder: Locatio
         rows, columns = matrix.nonzero()
         return pa.table({"user": users.take(rows), name: ids.take(columns)})
 
-    tables = [pairs(part, "item", items) for part in (problem.split.fit, problem.split.validation, problem.split.test)]
+    tables = [
+        pairs(part, "item", items) for part in (problem.split.train, problem.split.validation, problem.split.test)
+    ]
     tables.append(pairs(problem.friends, "friend", users))
     if folder:
         files = [folder / f"{name}.parquet" for name in SplitFrames._fields]

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from raycls.config import COLD_LIMIT
+from raycls.config import COLD_LIMIT, content_hash
 from raycls.errors import RayclsError, StoreError
 from raycls.evaluation.metrics import DEPTH, STANDARD, Metric, parse_metrics
 from raycls.storage import Location, from_parquet, to_parquet
@@ -23,6 +23,7 @@ USER_COLUMNS = ("user_row", "train_items", "test_items", "friends", *METRICS)
 """What every format holds of a user. Format 2 adds `user`, their id, and `ranks`, those of their test items."""
 FORMAT_1_BASELINES = ("popular", "bpr", "diffnet", "lightgcn", "sociallgn")
 """Format 1 did not say whether a model is a baseline."""
+FORMAT_1_METHOD = 2
 
 
 class NewerFormatError(RayclsError):
@@ -76,6 +77,25 @@ class Record(BaseModel):
     """By group, `coverage` and `popularity` at each cut-off from 1."""
     versions: dict[str, str]
     hardware: dict[str, Any]
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it has today's method. Format 1 differs only for test users without training items."""
+        return self.format > 1 or not self.counts.get("untrained_test_users")
+
+    @property
+    def format_1_setup_hash(self) -> str | None:
+        """The hash that this setup had in format 1, if it could have been run then."""
+        if self.method != FORMAT_1_METHOD + 1 or self.source_hash or self.chosen:
+            return None
+        identity = self.dataset, self.data_hash, self.split, self.friends
+        return format_1_setup_hash(identity, self.model, self.recipe, self.settings, self.model_version)
+
+
+def format_1_setup_hash(
+    identity: Sequence[str], model: str, recipe: str, settings: dict[str, Any], model_version: int | None
+) -> str:
+    return content_hash(*identity, model, recipe, settings, (FORMAT_1_METHOD, model_version))
 
 
 @dataclass(frozen=True)

@@ -9,25 +9,20 @@ import yaml
 
 from raycls.config import content_hash
 from raycls.errors import RayclsError
-from raycls.experiments.records import Run, finished_run
+from raycls.experiments.records import Run, finished_run, format_1_setup_hash
 from raycls.experiments.run import Experiment, run_name
 from raycls.experiments.search import Proposal, Search, Trial
 from raycls.experiments.space import Range
 from raycls.storage import Location
 
-FORMAT_1_METHOD = 2
-
 
 def stored_run(results: Location, experiment: Experiment) -> Run | None:
-    """Return the experiment's run, if it is there.
-
-    A format-1 run counts unless it had test users without training items, who were not scored on what they are served.
-    """
+    """Return the experiment's run, if it is there in today's format or in format 1."""
     if (run := finished_run(results, experiment.name)) or experiment.ladder:
         return run
     for folder in _namesakes(results / "runs", experiment.name):
         run = finished_run(results, folder.name)
-        if run and run.record.format == 1 and not run.record.counts["untrained_test_users"]:
+        if run and run.record.format == 1 and run.record.is_current:
             settings = run.record.settings
             if _are_its_settings(experiment, settings) and _format_1_name(experiment, settings) == folder.name:
                 return run
@@ -116,6 +111,8 @@ def _are_its_settings(experiment: Experiment, stored: dict[str, Any]) -> bool:
 
 
 def _format_1_name(experiment: Experiment, settings: dict[str, Any]) -> str:
-    problem, versions = experiment.problem, (FORMAT_1_METHOD, experiment.model_class.method)
-    setup_hash = content_hash(*problem.identity, experiment.model, experiment.recipe, settings, versions)
-    return run_name(problem, experiment.model, setup_hash)
+    problem, model = experiment.problem, experiment.model
+    setup_hash = format_1_setup_hash(
+        problem.identity, model, experiment.recipe, settings, experiment.model_class.method
+    )
+    return run_name(problem, model, setup_hash)

@@ -49,6 +49,7 @@ class Scored:
     people: np.ndarray
     """Positions in the query."""
     items: np.ndarray
+    """Item rows."""
     scores: np.ndarray
     """Finite float32 numbers. They order one person's items, and mean nothing between people."""
 

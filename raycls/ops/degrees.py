@@ -19,5 +19,5 @@ def normalise(matrix: sparse.csr_array, rows: float = 0.5, columns: float = 0.5)
         columns: The same for the column's degree.
     """
     by_row = np.repeat(inverse_power(matrix.sum(axis=1), rows), np.diff(matrix.indptr))
-    by_column = inverse_power(matrix.sum(axis=0), columns)[matrix.indices]
+    by_column = inverse_power(matrix.sum(axis=0), columns)[matrix.indices] if columns else 1  # spares a pass over all
     return sparse.csr_array((matrix.data * by_row * by_column, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -124,9 +124,15 @@ def _place(name: str, names: Collection[str]) -> int:
 
 
 def _setups(runs: list[Run]) -> list[Setup]:
+    renamed = {run.record.format_1_setup_hash: run.record.setup_hash for run in runs}
+
+    def setup_of(run: Run) -> tuple[str, str]:
+        own = run.record.setup_hash
+        return run.record.model, renamed.get(own, own) if run.record.is_current else own
+
     setups = []
-    for group in grouped(runs, lambda run: (run.record.model, run.record.setup_hash)):
-        by_seed = {run.record.seed: run for run in group}  # a copied folder is no further seed
+    for group in grouped(sorted(runs, key=lambda run: run.record.format), setup_of):
+        by_seed = {run.record.seed: run for run in group}  # a copied folder or a rerun is no further seed
         variant = min(run.record.variant for run in group)
         setups.append(Setup([by_seed[seed] for seed in sorted(by_seed)], variant, is_default=not variant))
     distinct = [setup for namesakes in grouped(setups, lambda setup: setup.name) for setup in _told_apart(namesakes)]

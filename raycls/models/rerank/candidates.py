@@ -86,7 +86,9 @@ class People:
         """Each person's SVD vector. That of a short history leans on the friends'."""
         low_rank, friends = self.index.low_rank, self.friends
         shares = friends.spread(FRIENDS_WORTH * inverse_power(friends.sizes * (1 + self.items.sizes), 1))
-        return Vectors.of(low_rank.folded_in(self.items).units + weighted_sums(friends.having(shares), low_rank.users.units))
+        return Vectors.of(
+            low_rank.folded_in(self.items).units + weighted_sums(friends.having(shares), low_rank.users.units)
+        )
 
     @lazy
     def item_share(self) -> np.ndarray:

@@ -34,9 +34,10 @@ def hidden_pairs(
     """Yield the pairs that each fold hides, until there are users enough for `settings.lists`."""
     (owners, _), sizes = entries_of(interactions), row_counts(interactions)
     wanted = settings.lists or int(np.clip(1.5 * np.count_nonzero(sizes), 45_000, 120_000))
-    parts, halves = rng.integers(PARTS, size=len(owners), dtype=np.int8), rng.integers(2, size=len(sizes))
     for fold in range(settings.folds):
-        is_hidden = (parts == fold // 2) & (halves == fold % 2)[owners]
+        if fold % (2 * PARTS) == 0:  # every pair has had its turn
+            parts, halves = rng.integers(PARTS, size=len(owners), dtype=np.int8), rng.integers(2, size=len(sizes))
+        is_hidden = (parts == fold // 2 % PARTS) & (halves == fold % 2)[owners]
         cold = np.flatnonzero(rng.random(len(sizes)) < COLD_SHARE)
         pairs = interactions.indptr[cold].repeat(sizes[cold]) + places_in_runs(sizes[cold])
         shuffled = pairs[np.lexsort((rng.random(len(pairs)), owners[pairs]))]

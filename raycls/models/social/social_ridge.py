@@ -122,7 +122,7 @@ class SocialRidge(ClosedFormModel):
 
 def fit_ridge(data: TrainingData, settings: SocialRidgeSettings, device: torch.device) -> RidgeScorer:
     users = data.interactions.shape[0]
-    audience, history = data.interactions.sum(axis=0), row_counts(data.interactions)
+    item_degrees, history = data.interactions.sum(axis=0), row_counts(data.interactions)
     solved = np.flatnonzero(history)
     interactions = data.interactions[solved]
     profiles = normalise(interactions, settings.user_power, settings.item_power)
@@ -135,15 +135,15 @@ def fit_ridge(data: TrainingData, settings: SocialRidgeSettings, device: torch.d
 
     weight = settings.friend_weight * float(1 + history.mean()) ** settings.history_power
     by_user = sparse.diags_array(weight * inverse_power(1 + history, settings.history_power))
-    scored = audience >= settings.min_audience
-    audiences = normalise(interactions, settings.user_power, -settings.popularity_power)[:, scored].T
+    scored = item_degrees >= settings.min_audience
+    by_item = normalise(interactions, settings.user_power, -settings.popularity_power)[:, scored].T
     mixing = sparse.csr_array(sparse.eye_array(users, dtype=np.float32) + by_user @ normalise(data.friends))
     return RidgeScorer(
         hat=hat,
         dropped_diagonal=dropped_diagonal,
         mixing=Csr.of(mixing[:, solved], device),
         scored=torch.tensor(scored, device=device),
-        audiences=Csr.of(audiences, device),
+        audiences=Csr.of(by_item, device),
         kernel_rows=Csr.of(normalise(interactions, settings.user_power, 2 * settings.item_power).T / penalty, device),
         friend_scale=torch.tensor(weight * inverse_power(1 + row_counts(data.friends), 0.5), device=device),
         powers=torch.tensor([settings.user_power, settings.history_power]),
