@@ -50,7 +50,7 @@ def test_the_guide(docs, tmp_path, monkeypatch):
     for language, code in examples(docs / "guide.md"):
         if language == "python":
             exec(code, names)
-        else:
+        elif language == "sh":
             printed += map(shell, code.splitlines())
     checked, fitted, some, _, _, *_, newcomers = printed
     assert "Friends carry signal" in checked

@@ -78,7 +78,7 @@ class Contest:
         """Validate a model. Unless it is required, its failure is only noted."""
         try:
             experiment = Experiment.of(self.problem, model, changes=changes)
-            log.info("Trying %s %s", model, experiment.variant)
+            log.info("Trying %s", f"{model} {experiment.variant}".strip())
             self._validate(experiment if math.isinf(self.clock.limit) else experiment.having({}))
         except RayclsError as error:
             if is_required:

@@ -34,7 +34,7 @@ class RerankSettings(Settings):
     """The most users that are followed from one item or friend, and the most items from one user."""
     lists: int | None = Field(None, ge=1, le=500_000)
     """The most example lists that are made for the ranker. By default 1.5 a user, from 45,000 to 120,000."""
-    folds: int = Field(10, ge=1, le=100)
+    folds: int = Field(30, ge=1, le=100)
     """The most times that pairs are hidden to make those lists. Each costs an index."""
     rankers: int = Field(2, ge=1, le=16)
     """How many rankers are averaged."""
