@@ -4,6 +4,7 @@ models:
   - {name: social-ridge, friends: none}
   - {name: social-ridge, friends: rewired}
   - {name: social-rerank, friends: none}
+  - {name: social-rerank, friends: rewired}
   - {name: clsrec, friends: none}
   - {name: clsrec, friends: rewired}
 seeds: [0, 1, 2]

@@ -1,5 +1,7 @@
 """The fused operations, and the models built from them, against plain dense twins."""
 
+import platform
+
 import numpy as np
 import pytest
 import torch
@@ -98,6 +100,26 @@ def test_power_mean_of_an_asymmetric_matrix(layers):
     (table,) = tables((30, 5))
     fast = power_mean(Operator.of(normalise(DATA.friends, 1, 0), CPU), table, layers)
     assert_same_values_and_gradients([fast], [dense_power_mean(hat(S, 1, 0), table, layers)], [table])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors keep float32")
+@pytest.mark.parametrize("private_share", [0, 1])
+def test_a_large_graph_trains_within_bfloat16s_rounding_and_is_scored_exactly(private_share, monkeypatch):
+    monkeypatch.setattr("raycls.ops.graph.PRIVATE_SHARE", private_share)
+    graph, friends = InteractionGraph(normalise(DATA.interactions), CPU), Operator.of(normalise(DATA.friends), CPU)
+    inputs = tables((30, 5), (40, 5))
+
+    def propagated():
+        return torch.cat([*graph.layer_mean(*inputs, ITEMS, 3, True), power_mean(friends, inputs[0], 3)])
+
+    exact = propagated()
+    monkeypatch.setattr("raycls.ops.graph.HALVED_USERS", 30)
+    halved = propagated()
+    both = [(rows, *torch.autograd.grad(rows.square().sum(), inputs)) for rows in (halved, exact)]
+    for ours, theirs in zip(*both, strict=True):
+        assert 0 < (ours - theirs).norm() < 0.01 * theirs.norm()
+    with torch.no_grad():
+        assert torch.equal(propagated(), exact)
 
 
 def test_products_have_the_gradient_of_their_edge_weights():

@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 HERE = Path(__file__).parents[2]
+FILES = {"interactions": "train", "friends": "friends", "test": "test"}
 TIMING = """
 import importlib, json, sys, time
 from raycls.cli import main
@@ -28,7 +29,9 @@ print(json.dumps([later - earlier for earlier, later in zip(marks, marks[1:])]),
 def train(checkout: Path, model: str, data: str, settings: dict[str, Any]) -> tuple[dict[str, Any], list[float]]:
     """Return a run's record, and the CPU seconds from the end of each epoch to the end of the next."""
     changes = [f"--set={key}={json.dumps(value).strip(chr(34))}" for key, value in settings.items()]
-    command = [sys.executable, "-c", TIMING, "train", model, "--data", data, "--json", *changes]
+    files = [f"--{flag}={Path(data, name).resolve()}.parquet" for flag, name in FILES.items()]
+    source = files if Path(data).is_dir() else ["--data", data]
+    command = [sys.executable, "-c", TIMING, "train", model, *source, "--json", *changes]
     environment = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, cwd=checkout, env=environment, capture_output=True, text=True, check=True)
     return json.loads(done.stdout), json.loads(done.stderr.splitlines()[-1])
@@ -37,7 +40,7 @@ def train(checkout: Path, model: str, data: str, settings: dict[str, Any]) -> tu
 @click.command(help=__doc__)
 @click.argument("other", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.argument("models", nargs=-1, required=True)
-@click.option("--data", default="lastfm", show_default=True)
+@click.option("--data", default="lastfm", help="A name that both know, or a folder from `raycls split`.")
 @click.option("--epochs", default=12, show_default=True)
 @click.option("--turns", default=2, show_default=True)
 def main(other: Path, models: tuple[str, ...], data: str, epochs: int, turns: int) -> None:

@@ -4,7 +4,8 @@ seeds: []
 search_trials: 6
 models:
   - name: clsrec
-    settings: &start {sampling: users, l2: 0.005, weight_decay: 0.1, max_epochs: 80, validate_every: 20, patience: 2}
+    settings: &start
+      {dim: 64, shared_negatives: 256, sampling: users, learning_rate: 0.03, l2: 0.005, rivals: 10, max_epochs: 80, validate_every: 20}
     search:
       <<: &space
         learning_rate: {log: [0.025, 0.05]}
@@ -23,6 +24,11 @@ models:
     settings: &stronger_start {<<: *start, l2: 0.03, weight_decay: 0.6, rivals: 1}
     search: &stronger {<<: *space, l2: {log: [0.02, 0.06]}, weight_decay: [0.3, 0.6, 1.2], rivals: [0.3, 1, 3]}
   - {name: bpr, settings: *stronger_start, search: *stronger}
+  - name: simgcl
+    settings: *start
+    search: {<<: *space, contrastive_weight: {log: [0.03, 0.4]}}
+  - {name: mhcn, settings: &narrow {dim: 64, sampling: users, max_epochs: 80}, search: default}
+  - {name: sgil, settings: {<<: *narrow, max_epochs: 60}, search: default}
   - name: social-ridge
     settings: {ridge: 10, user_power: 0.3, item_power: 0, popularity_power: 0, friend_weight: 0.3, keep_self: false, min_audience: 3}
     search:

@@ -4,7 +4,7 @@ seeds: []
 search_trials: 10
 models:
   - name: clsrec
-    settings: &start {max_epochs: 120}
+    settings: &start {learning_rate: 0.03, l2: 0.003, weight_decay: 0, rivals: 10, max_epochs: 120, patience: 4}
     search:
       <<: &space
         learning_rate: {log: [0.02, 0.06]}
@@ -22,11 +22,14 @@ models:
     settings: *start
     search: {<<: *space, layers: [3, 4], layer_zero: [true, false]}
   - name: diffnet
-    settings: *start
+    settings: &stronger_start {<<: *start, l2: 0.03}
     search: {<<: *space, l2: &stronger {log: [0.01, 0.06]}, layers: [1, 2, 3], hide_edges: [false, true]}
   - name: bpr
-    settings: *start
+    settings: *stronger_start
     search: {<<: *space, l2: *stronger, weight_decay: [0, 0.1]}
+  - {name: simgcl, search: default}
+  - {name: mhcn, search: default}
+  - {name: sgil, search: default}
   - name: social-ridge
     search:
       ridge: {log: [2, 5]}

@@ -1,4 +1,5 @@
-# The main table: the paper's five models, beside popular, social ridge and the two that build on it.
+# The main table: every model, on the paper's two data sets. jobs/larger.yaml has the other four.
 datasets: [lastfm, ciao]
-models: [social-rerank, clsrec-ridge, clsrec, sociallgn, lightgcn, diffnet, bpr, social-ridge, popular]
+models:
+  [sgil, mhcn, simgcl, clsrec-ridge, clsrec, sociallgn, lightgcn, diffnet, bpr, social-rerank, social-ridge, ease, itemknn, popular]
 seeds: [0, 1, 2]

@@ -81,9 +81,7 @@ def make_plan(sweep: Sweep, read: PartReader = read_here) -> Plan:
                 problem = problems[entry.friends, seed]
                 experiment = Experiment.of(problem, entry.name, entry.recipe, changes)
                 if (space := _space(entry, changes)) and problem.split.hash not in by_split:
-                    # The start is the bare recipe, so that shipping a search's winner does not change the search.
-                    start = experiment.having(resolve_settings(entry.name, entry.recipe, changes).model_dump())
-                    search = Search(start, space, sweep.search_trials)
+                    search = Search(experiment.unsearched(changes), space, sweep.search_trials)
                     by_split[problem.split.hash] = StoredSearch(search, [*changes, *space])
                 workers = entry.workers or (1 if experiment.max_workers == 1 else sweep.workers)
                 experiment.check_workers(workers or 1)

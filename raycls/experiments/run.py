@@ -70,7 +70,7 @@ class Experiment:
         model_class = find_model(model)
         searched = searched_settings(model, problem.dataset, problem.split.name) if recipe == "tuned" else {}
         given = searched | dict(changes or {})
-        settings = resolve_settings(model, recipe, given)
+        settings = _settings(problem, model, recipe, given)
         is_open = recipe == "tuned" and not getattr(settings, "epochs", None)
         ladder = {key: factor for key, factor in model_class.ladder.items() if is_open and key not in given}
         model_class.check_size(problem.refit_data, settings)
@@ -89,6 +89,10 @@ class Experiment:
         """Return this experiment with these changes, and with all its settings fixed."""
         return self.of(self.problem, self.model, self.recipe, self.settings.model_dump() | dict(changes))
 
+    def unsearched(self, changes: Mapping[str, Any]) -> Self:
+        """Return the recipe with these changes alone, so that shipping a search's winner does not change the search."""
+        return self.having(_settings(self.problem, self.model, self.recipe, changes).model_dump())
+
     @property
     def model_class(self) -> type[Model]:
         return find_model(self.model)
@@ -97,10 +101,10 @@ class Experiment:
     def variant(self) -> str:
         """What differs from the model's defaults on this data."""
         searched = searched_settings(self.model, self.problem.dataset, self.problem.split.name)
-        defaults = resolve_settings(self.model, self.recipe, searched if self.recipe == "tuned" else {}).model_dump()
+        defaults = _settings(self.problem, self.model, self.recipe, searched if self.recipe == "tuned" else {})
         is_open = self.recipe == "tuned" and not getattr(self.settings, "epochs", None)
         pinned = self.model_class.ladder.keys() - self.ladder.keys() - searched.keys() if is_open else set()
-        changed = {key: value for key, value in self.settings if value != defaults[key] or key in pinned}
+        changed = {key: value for key, value in self.settings if value != getattr(defaults, key) or key in pinned}
         controls = {"recipe": self.recipe, "friends": self.problem.friend_graph}
         changed = {key: value for key, value in controls.items() if value not in ("tuned", "real")} | changed
         return " ".join(f"{key}={_brief(value)}" for key, value in changed.items())
@@ -212,6 +216,11 @@ class Experiment:
                 if file.name.startswith(self.name):
                     file.delete()
         return run
+
+
+def _settings(problem: Problem, model: str, recipe: str, changes: Mapping[str, Any]) -> Settings:
+    by_shape = find_model(model).tuned_for(problem.refit_data) if recipe == "tuned" else {}
+    return resolve_settings(model, recipe, by_shape | dict(changes))
 
 
 def run_name(problem: Problem, model: str, setup_hash: str) -> str:

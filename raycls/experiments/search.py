@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from raycls.errors import DivergedError
@@ -100,12 +101,14 @@ class Search:
         return [proposal for proposal in proposals if proposal.number not in done]
 
     def _fresh(self, number: int, earlier: Sequence[Trial], tried: list[dict[str, Any]]) -> Experiment | None:
-        """Ask TPE, and draw at random if it repeats itself."""
+        """Ask TPE after the first round, and draw at random in place of a repeat."""
         from optuna.samplers import RandomSampler, TPESampler
 
         if number == 0:
             return self.start
         study = _study(earlier, self.space, sampler=TPESampler(n_startup_trials=ROUND, seed=number))
+        if number < ROUND:
+            study.enqueue_trial(_spread_out(self.space)[number - 1])
         for draw in range(DRAWS):
             drawn = study.ask(_distributions(self.space)).params
             experiment = self.start.having(
@@ -118,6 +121,19 @@ class Search:
                 return experiment
             study.sampler = RandomSampler(number * DRAWS + draw)
         return None
+
+
+def _spread_out(space: Space) -> list[dict[str, float]]:
+    """Return the first round's other trials as a Latin hypercube. So few random draws could all fall together."""
+    rng, trials = np.random.default_rng(0), [dict[str, float]() for _ in range(ROUND - 1)]
+    for key, values in space.items():
+        for trial, share in zip(trials, (rng.permutation(len(trials)) + 0.5) / len(trials), strict=True):
+            if isinstance(values, Range):
+                low, high = values.ends
+                trial[key] = low * (high / low) ** share if values.log else low + (high - low) * share
+            else:
+                trial[key] = int(share * len(values))
+    return trials
 
 
 def _distributions(space: Space) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from raycls.ops.graph import InteractionGraph
 from raycls.ops.isolation import isolated
 from raycls.ops.sparse import normalise
 
-__all__ = ["FAST_RECIPE", "SEARCH_SPACE", "Batch", "ClosedFormModel", "Embeddings", "GradientModel", "GraphModel"]
+__all__ = ["FAST_RECIPE", "Batch", "ClosedFormModel", "Embeddings", "GradientModel", "GraphModel"]
 
 
 class ClosedFormModel(Model):
@@ -109,11 +109,22 @@ FAST_RECIPE: dict[str, Any] = {
     "patience": 4,
 }
 """Few large steps: where each model's `tuned` recipe starts from."""
+GRAPH_RECIPE = FAST_RECIPE | {
+    "learning_rate": 0.04,
+    "l2": 0.01,
+    "weight_decay": 0.1,
+    "rivals": 30,
+    "max_epochs": 150,
+    "patience": 2,
+}
+"""What suits the built-in graph models on most data. The best `l2` varies tenfold, so they put it on their ladder."""
+WIDE_RECIPE = {"dim": 128, "shared_negatives": 1024}
+WIDE_PAIRS = range(100_000, 3_000_001)
+"""Smaller data gains nothing from `WIDE_RECIPE`, and on larger data it would double a memory that is already tight."""
 SEARCH_SPACE: dict[str, Any] = {
-    "learning_rate": {"log": [0.02, 0.06]},
-    "l2": {"log": [0.002, 0.04]},
-    "rivals": [3, 10, 30, 100],
-    "user_balance": [0, 0.5],
+    "l2": {"log": [0.004, 0.05]},
+    "weight_decay": [0.03, 0.1, 0.3],
+    "rivals": [10, 30],
 }
 """Where each model's `space` starts from."""
 
@@ -135,6 +146,12 @@ class GradientModel(Model, nn.Module):
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         cls.columns_independent = vars(cls).get("columns_independent", False)
+
+    @classmethod
+    def tuned_for(cls, data: TrainingData) -> dict[str, Any]:
+        """Widen a model on middle-sized data, if it is one that adapts to its data and leaves its width open."""
+        is_open = cls.ladder and "dim" not in cls.tuned
+        return WIDE_RECIPE if is_open and data.interactions.nnz in WIDE_PAIRS else {}
 
     @classmethod
     def least_memory(cls, data: TrainingData, settings: GradientSettings) -> int:

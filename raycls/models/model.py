@@ -78,6 +78,11 @@ class Model(ABC):
         super().__init__()
         self.data, self.settings, self.context = data, settings, context
 
+    @classmethod
+    def tuned_for(cls, data: TrainingData) -> dict[str, Any]:
+        """Return what the `tuned` recipe further changes for data of this shape."""
+        return {}
+
     @classmethod  # noqa: B027
     def check_size(cls, data: TrainingData, settings: Any) -> None:
         """Raise a `RayclsError` if the data and the settings together are too large for this model."""

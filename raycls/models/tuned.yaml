@@ -3,44 +3,44 @@
 lastfm:
   published:
     bpr:
+      <<: &lastfm {max_epochs: 120, patience: 4, weight_decay: 0}
       l2: 0.06
       learning_rate: 0.03
-      max_epochs: 120
       rivals: 10.0
       user_balance: 0.5
       weight_decay: 0.1
     diffnet:
+      <<: *lastfm
       hide_edges: false
       l2: 0.016
       layers: 1
       learning_rate: 0.04
-      max_epochs: 120
       rivals: 3.0
       user_balance: 0.0
     lightgcn:
+      <<: *lastfm
       l2: 0.0057
       layer_zero: true
       layers: 4
       learning_rate: 0.042
-      max_epochs: 120
       rivals: 30.0
       user_balance: 0.5
     sociallgn:
+      <<: *lastfm
       dense_learning_rate: 0.0054
       hide_edges: false
       l2: 0.002
       layers: 4
       learning_rate: 0.049
-      max_epochs: 120
       rivals: 10.0
       user_balance: 0.5
     clsrec: &lastfm_clsrec
+      <<: *lastfm
       contrastive_weight: 0.003
       dense_learning_rate: 3.8e-05
       l2: 0.0057
       layers: 4
       learning_rate: 0.042
-      max_epochs: 120
       rivals: 30.0
       social_start: 0.65
       user_balance: 0.5
@@ -55,55 +55,40 @@ lastfm:
 ciao: &ciao
   published:
     bpr:
+      <<: &ciao_start {dim: 64, shared_negatives: 256, sampling: users, max_epochs: 80, validate_every: 20}
       l2: 0.021
       learning_rate: 0.045
-      max_epochs: 80
-      patience: 2
       rivals: 3.0
-      sampling: users
-      validate_every: 20
       weight_decay: 1.2
     diffnet:
+      <<: *ciao_start
       l2: 0.021
       learning_rate: 0.045
-      max_epochs: 80
-      patience: 2
       rivals: 3.0
-      sampling: users
-      validate_every: 20
       weight_decay: 1.2
     lightgcn:
+      <<: *ciao_start
       l2: 0.0044
       layer_zero: true
       layers: 3
       learning_rate: 0.039
-      max_epochs: 80
-      patience: 2
       rivals: 3.0
-      sampling: users
-      validate_every: 20
       weight_decay: 0.03
     sociallgn:
+      <<: *ciao_start
       dense_learning_rate: 0.0065
       l2: 0.0044
       layers: 3
       learning_rate: 0.039
-      max_epochs: 80
-      patience: 2
       rivals: 3.0
-      sampling: users
-      validate_every: 20
       weight_decay: 0.03
     clsrec: &ciao_clsrec
+      <<: *ciao_start
       l2: 0.0044
       layers: 3
       learning_rate: 0.039
-      max_epochs: 80
-      patience: 2
       rivals: 3.0
-      sampling: users
       social_start: 0.5
-      validate_every: 20
       weight_decay: 0.03
     social-ridge: &ciao_ridge
       friend_weight: 0.32
@@ -121,9 +106,10 @@ ciao: &ciao
 ciao-published: *ciao
 demo: # so small that the models peak within 20 epochs
   random:
-    bpr: &short {max_epochs: 20, validate_every: 2}
+    bpr: &short {l2: 0.03, max_epochs: 20, validate_every: 2}
     diffnet: *short
-    lightgcn: *short
-    sociallgn: *short
-    clsrec: *short
-    clsrec-ridge: *short
+    lightgcn: &graph {<<: *short, l2: 0.01}
+    simgcl: *graph
+    sociallgn: *graph
+    clsrec: *graph
+    clsrec-ridge: *graph

@@ -6,6 +6,7 @@ one user, and add only to the diagonal of R Rᵀ; the products run over the othe
 """
 
 import copy
+import platform
 from typing import Self
 
 import numpy as np
@@ -18,6 +19,8 @@ from raycls.ops.sparse import Operator
 
 PRIVATE_SHARE = 0.3
 """With fewer items of one user than this, setting them apart costs more passes over the users than it saves."""
+HALVED_USERS = 10_000
+"""From here on the users' table outgrows a core's cache, and a sparse product waits for memory."""
 
 
 class InteractionGraph:
@@ -81,11 +84,11 @@ class InteractionGraph:
     def to_items(self, users: Tensor, items: Tensor) -> Tensor:
         """The rows of Rᵀ · users for `items`."""
         if not self._has_private:
-            return (self._shared.T @ users).index_select(0, self._source.index_select(0, items))
+            return (self._shared.T @ users).float().index_select(0, self._source.index_select(0, items))
         source, only_edge, is_shared = (
             by_item.index_select(0, items) for by_item in (self._source, self._only_edge, self._is_shared)
         )
-        sources = torch.cat([self._shared.T @ users, users]).index_select(0, source)
+        sources = torch.cat([self._shared.T @ users, users]).float().index_select(0, source)
         return sources * (self._weights.index_select(0, only_edge) + is_shared)[:, None]
 
     def layer_mean(
@@ -93,18 +96,19 @@ class InteractionGraph:
     ) -> tuple[Tensor, Tensor]:
         """LightGCN's mean over layers for all users and for `items`. Without layer 0 the divisor stays layers + 1."""
         share, is_few = 1 / (layers + 1), self._has_private or len(items) < len(item_table) // 2
-        first, own_rows = self._all.product_and_rows(item_table, items if is_few else None)
-        user_layers = [user_table, first]
+        user_table = user_table.to(dtype := training_dtype(self._all, user_table))
+        first, own_rows = self._all.product_and_rows(*((item_table, items) if is_few else (item_table.to(dtype), None)))
+        user_layers = [user_table, first.to(dtype)]
         while len(user_layers) <= layers:
             user_layers.append(self.through_items(user_layers[-2]))
         inner = sum(user_layers[1:-1], user_table) * share  # layers 0 to L - 1
-        users = torch.add(inner, user_layers[-1], alpha=share)
+        users = torch.add(inner, user_layers[-1], alpha=share).float()
         if not layer_zero:
             return users.sub_(user_table, alpha=share), self.to_items(inner, items)
         if is_few:
             return users, self.to_items(inner, items).add_(own_rows, alpha=share)
         # With more rows asked for than there are items, it is cheaper to finish the catalogue and gather once.
-        return users, (self._all.T @ inner).add_(item_table, alpha=share).index_select(0, items)
+        return users, (self._all.T @ inner).float().add_(item_table, alpha=share).index_select(0, items)
 
 
 def _in_runs_by_size(items: np.ndarray, sizes: np.ndarray, runs: int = 16) -> np.ndarray:
@@ -115,7 +119,17 @@ def _in_runs_by_size(items: np.ndarray, sizes: np.ndarray, runs: int = 16) -> np
 
 def power_mean(operator: Operator, table: Tensor, layers: int) -> Tensor:
     """The mean of operator^l · table for l from 0 to `layers`, by Horner's rule."""
-    total = share = table * (1 / (layers + 1))
+    total = share = table.to(training_dtype(operator, table)) * (1 / (layers + 1))
     for _ in range(layers):
         total = (operator @ total).add_(share)
-    return total
+    return total.float()
+
+
+def training_dtype(operator: Operator, table: Tensor) -> torch.dtype:
+    """Return what a propagation stores its layers in. On a large graph, bfloat16 makes a product twice as fast.
+
+    The products still add up in float32, as does all that is scored. Only x86 has the fast kernel.
+    """
+    is_training = table.requires_grad and torch.is_grad_enabled() and not operator.weights.requires_grad
+    is_faster = len(table) >= HALVED_USERS and table.is_cpu and platform.machine() == "x86_64"
+    return torch.bfloat16 if is_training and is_faster else torch.float32

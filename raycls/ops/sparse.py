@@ -34,7 +34,7 @@ class Csr:
 
         On CUDA it walks each row serially, so that one hub holds up the whole product. cuSPARSE divides long rows.
         """
-        table, weights = dense.detach().contiguous(), self.weights.detach()
+        table, weights = dense.detach().contiguous(), self.weights.detach().to(dense.dtype)
         return self._csr_product(table, weights) if table.is_cuda else self._bag_product(table, weights)
 
     def _bag_product(self, table: Tensor, weights: Tensor) -> Tensor:

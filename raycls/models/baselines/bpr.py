@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from raycls.models.base import FAST_RECIPE, Embeddings, GradientModel
+from raycls.models.base import GRAPH_RECIPE, SEARCH_SPACE, Embeddings, GradientModel
 
 
 class BPR(GradientModel):
@@ -11,7 +11,9 @@ class BPR(GradientModel):
 
     baseline = True
     columns_independent = True
-    tuned = FAST_RECIPE | {"l2": 0.03}
+    tuned = GRAPH_RECIPE | {"l2": 0.04, "rivals": 10}
+    ladder = {"l2": 2}
+    space = SEARCH_SPACE | {"l2": {"log": [0.01, 0.1]}, "weight_decay": [0.1, 0.3, 1]}
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
         return Embeddings([self.user_table], self.item_table.index_select(0, items))

@@ -2,7 +2,8 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from raycls.models.base import FAST_RECIPE, Embeddings, GraphModel, GraphSettings
+from raycls.models.base import Embeddings, GraphModel, GraphSettings
+from raycls.models.baselines.bpr import BPR
 from raycls.ops.sparse import Operator, normalise
 
 
@@ -22,7 +23,9 @@ class DiffNet(GraphModel):
     """
 
     settings: DiffNetSettings
-    tuned = FAST_RECIPE | {"transform": False, "l2": 0.03}
+    tuned = BPR.tuned | {"transform": False}
+    ladder = BPR.ladder
+    space = BPR.space | {"layers": [1, 2]}
     social = True
     baseline = True
     normalisation = (1, 0)

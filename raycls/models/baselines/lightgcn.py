@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from raycls.models.base import FAST_RECIPE, Embeddings, GraphModel, GraphSettings
+from raycls.models.base import GRAPH_RECIPE, SEARCH_SPACE, Embeddings, GraphModel, GraphSettings
 
 
 class LightGCNSettings(GraphSettings):
@@ -14,7 +14,9 @@ class LightGCN(GraphModel):
     settings: LightGCNSettings
     baseline = True
     columns_independent = True
-    tuned = FAST_RECIPE
+    tuned = GRAPH_RECIPE
+    ladder = {"l2": 2}
+    space = SEARCH_SPACE | {"layers": [3, 4]}
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
         users, item_rows = self.graph(batch_edges).layer_mean(

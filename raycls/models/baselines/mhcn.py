@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from raycls.data.dataset import TrainingData
-from raycls.models.base import FAST_RECIPE, SEARCH_SPACE, Batch, Embeddings, GradientModel, GradientSettings
+from raycls.models.base import GRAPH_RECIPE, Batch, Embeddings, GradientModel, GradientSettings
 from raycls.ops.neighbours import pruned_product
 from raycls.ops.sparse import Operator, normalise
 
@@ -52,9 +52,10 @@ class MHCN(GradientModel):
     settings: MHCNSettings
     social = True
     baseline = True
-    tuned = FAST_RECIPE
-    ladder = {"l2": 2.5}
-    space = SEARCH_SPACE | {"self_supervision": {"log": [0.001, 0.03]}, "layers": [2, 3]}
+    # Its layers have unit length however small the embeddings are, so with the usual start and rate it collapses.
+    tuned = GRAPH_RECIPE | {"init_std": 0.01, "learning_rate": 0.005, "l2": 1e-3, "weight_decay": 0, "rivals": 10}
+    ladder = {"rivals": 3}
+    space = {"learning_rate": {"log": [0.002, 0.01]}, "l2": {"log": [1e-4, 0.02]}, "rivals": [1, 3, 10, 30]}
 
     def build(self) -> None:
         dim, device = self.settings.dim, self.context.device

@@ -43,11 +43,12 @@ class SGIL(GradientModel):
     settings: SGILSettings
     social = True
     baseline = True
-    tuned = FAST_RECIPE | {"l2": 1e-4, "shared_negatives": 1024, "learning_rate": 0.02}
+    tuned = FAST_RECIPE | {"init_std": 0.01, "learning_rate": 0.005, "l2": 1e-3, "shared_negatives": 1024}
+    tuned |= {"max_epochs": 60, "validate_every": 5, "patience": 2}
     ladder = {"temperature": 1.3}
     space = {
-        "learning_rate": {"log": [0.005, 0.05]},
-        "l2": {"log": [1e-5, 0.003]},
+        "learning_rate": {"log": [0.003, 0.02]},
+        "l2": {"log": [1e-4, 0.01]},
         "temperature": {"log": [0.12, 0.35]},
         "variance_weight": {"log": [0.003, 0.15]},
     }

@@ -3,7 +3,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from raycls.models.base import FAST_RECIPE, SEARCH_SPACE, Batch, Embeddings, GradientModel, GradientSettings
+from raycls.models.base import GRAPH_RECIPE, SEARCH_SPACE, Batch, Embeddings, GradientModel, GradientSettings
 from raycls.ops.losses import draw_distinct, info_nce
 from raycls.ops.sparse import Operator, normalise
 
@@ -34,9 +34,9 @@ class SimGCL(GradientModel):
 
     settings: SimGCLSettings
     baseline = True
-    tuned = FAST_RECIPE | {"l2": 1e-3, "contrastive_weight": 0.1}
-    ladder = {"contrastive_weight": 2.5}
-    space = SEARCH_SPACE | {"l2": {"log": [1e-4, 0.02]}, "contrastive_weight": {"log": [0.02, 0.5]}, "layers": [2, 3]}
+    tuned = GRAPH_RECIPE | {"contrastive_weight": 0.1}
+    ladder = {"l2": 2}
+    space = SEARCH_SPACE | {"contrastive_weight": {"log": [0.03, 0.4]}}
 
     def build(self) -> None:
         self.graph = Operator.of(normalise(self.data.interactions), self.context.device)

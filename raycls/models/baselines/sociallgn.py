@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from raycls.models.base import FAST_RECIPE, Embeddings, GraphModel, GraphSettings
+from raycls.models.base import GRAPH_RECIPE, SEARCH_SPACE, Embeddings, GraphModel, GraphSettings
 from raycls.ops.sparse import Operator, normalise
 
 
@@ -19,7 +19,9 @@ class SocialLGN(GraphModel):
     """
 
     settings: SocialLGNSettings
-    tuned = FAST_RECIPE
+    tuned = GRAPH_RECIPE
+    ladder = {"l2": 2}
+    space = SEARCH_SPACE | {"layers": [3, 4]}
     social = True
     baseline = True
 

@@ -65,6 +65,8 @@ class CLSRec(GraphModel):
     settings: CLSRecSettings
     # Left to learn at the usual rate, the gate drops friends: the behaviour view already holds the training pairs.
     tuned = LightGCN.tuned | {"social_start": 0.5, "dense_learning_rate": 2e-5}
+    ladder = LightGCN.ladder
+    space = LightGCN.space
     social = True
     columns_independent = True
 
