@@ -34,6 +34,9 @@ lastfm:
       learning_rate: 0.049
       rivals: 10.0
       user_balance: 0.5
+    simgcl: {contrastive_weight: 0.22, l2: 0.0056, rivals: 10.0, weight_decay: 0.1}
+    mhcn: {l2: 0.0073, learning_rate: 0.003, rivals: 1.0}
+    sgil: {l2: 0.00085, learning_rate: 0.005, temperature: 0.2, variance_weight: 0.064}
     clsrec: &lastfm_clsrec
       <<: *lastfm
       contrastive_weight: 0.003
@@ -82,6 +85,7 @@ ciao: &ciao
       learning_rate: 0.039
       rivals: 3.0
       weight_decay: 0.03
+    simgcl: {<<: *ciao_start, contrastive_weight: 0.11, l2: 0.0076, learning_rate: 0.039, rivals: 3.0, weight_decay: 0.1}
     clsrec: &ciao_clsrec
       <<: *ciao_start
       l2: 0.0044
@@ -104,6 +108,30 @@ ciao: &ciao
       clsrec_share: 0.3
       blend_temperature: 1
 ciao-published: *ciao
+douban-book:
+  published:
+    lightgcn: {l2: 0.0092, layers: 3, rivals: 30.0, weight_decay: 0.1}
+    simgcl: {contrastive_weight: 0.26, l2: 0.0061, rivals: 10.0, weight_decay: 0.1}
+    sociallgn: {l2: 0.0058, layers: 3, rivals: 30.0, weight_decay: 0.1}
+    clsrec: {l2: 0.0045, layers: 3, rivals: 30.0, weight_decay: 0.1}
+yelp:
+  published:
+    lightgcn: {l2: 0.0056, layers: 4, rivals: 10.0, weight_decay: 0.1}
+    simgcl: {contrastive_weight: 0.34, l2: 0.0053, rivals: 10.0, weight_decay: 0.3}
+    sociallgn: {l2: 0.01, layers: 3, rivals: 30.0, weight_decay: 0.1}
+    clsrec: {l2: 0.01, layers: 3, rivals: 30.0, weight_decay: 0.1}
+epinions:
+  published:
+    lightgcn: {l2: 0.0073, layers: 4, rivals: 10.0, weight_decay: 0.1}
+    simgcl: {contrastive_weight: 0.36, l2: 0.006, rivals: 10.0, weight_decay: 0.3}
+    sociallgn: {l2: 0.024, layers: 3, rivals: 30.0, weight_decay: 0.03}
+    clsrec: {l2: 0.023, layers: 3, rivals: 30.0, weight_decay: 0.03}
+dianping:
+  published:
+    lightgcn: {l2: 0.0087, layers: 4, rivals: 10.0, weight_decay: 0.1}
+    simgcl: {contrastive_weight: 0.26, l2: 0.0061, rivals: 10.0, weight_decay: 0.1}
+    sociallgn: {l2: 0.0073, layers: 4, rivals: 10.0, weight_decay: 0.1}
+    clsrec: {l2: 0.0073, layers: 4, rivals: 10.0, weight_decay: 0.1}
 demo: # so small that the models peak within 20 epochs
   random:
     bpr: &short {l2: 0.03, max_epochs: 20, validate_every: 2}
