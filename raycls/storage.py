@@ -206,11 +206,15 @@ def work_folder(results: Location) -> Location:
     return results / ".work"
 
 
-def to_parquet(table: pa.Table) -> bytes:
+def to_parquet(table: pa.Table, encodings: dict[str, str] | None = None) -> bytes:
+    """Return a table's bytes, with Parquet's encoding for each column that a dictionary does not suit."""
     import pyarrow.parquet as pq
 
     sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd", write_page_checksum=True)
+    dictionary = [name for name in table.column_names if name not in encodings] if encodings else True
+    pq.write_table(
+        table, sink, compression="zstd", write_page_checksum=True, use_dictionary=dictionary, column_encoding=encodings
+    )
     return sink.getvalue().to_pybytes()
 
 
