@@ -122,6 +122,12 @@ def test_a_large_graph_trains_within_bfloat16s_rounding_and_is_scored_exactly(pr
         assert torch.equal(propagated(), exact)
 
 
+def test_clsrecs_head_in_blocks_trains_the_same_model(monkeypatch):
+    whole = all_scores("clsrec", DATA)
+    monkeypatch.setattr("raycls.models.social.clsrec.HEAD_USERS", 7)
+    torch.testing.assert_close(all_scores("clsrec", DATA), whole, atol=1e-4, rtol=0)
+
+
 def test_products_have_the_gradient_of_their_edge_weights():
     weights, users, items = tables((DATA.interactions.nnz,), (30, 5), (40, 5))
     dense = torch.zeros_like(R).index_put(tuple(R.nonzero().T), weights)

@@ -177,3 +177,48 @@ def test_time_to_spare_goes_on_the_settings(ticking):
     findings = raycls.fit(PAIRS, LINKS, model="social-ridge", time_limit=1000).findings
     assert len({one.variant for one in findings.candidates}) == contest.SEARCH_TRIALS
     assert findings.chosen.validation == max(one.validation for one in findings.candidates)
+
+
+def test_the_shortest_time_limit_still_gives_a_personal_model():
+    findings = raycls.fit(PAIRS, LINKS, time_limit=1e-6).findings
+    assert (str(findings.chosen), findings.ran_out_of_time) == ("social-rerank quick=true", True)
+
+
+def test_a_model_that_is_named_twice_is_tried_once():
+    findings = raycls.fit(PAIRS, model="popular", try_=["popular", "itemknn", "itemknn"]).findings
+    assert sorted(one.model for one in findings.candidates) == ["itemknn", "popular"]
+
+
+@pytest.mark.parametrize(
+    "new", [{"interactions": frame([("7.0", "3")])}, {"friends": frame([("7", "5.0")], "friend")}], ids=str
+)
+def test_a_known_user_in_another_spelling_is_refused_in_new_history(new):
+    numbered = raycls.fit(frame([(user, user % 5) for user in range(20)]), quick=True)
+    with pytest.raises(RayclsError, match="but the model has"):
+        numbered.recommend("7", **new)
+
+
+def test_new_links_among_known_users_list_those_users_and_unknown_friends_are_noted(model, caplog):
+    assert set(model.recommend(friends=frame([("u1", "u2")], "friend"))["user"]) == {"u1", "u2"}
+    model.recommend("u1", friends=frame([("u1", "typo")], "friend"))
+    assert "'typo'" in caplog.text
+
+
+def test_similar_people_are_the_same_in_any_batch_and_a_rare_item_has_similar_ones():
+    groups = [(f"{name}{number:02}", item) for name, item in ("bx", "ay", "cz") for number in range(20)]
+    links = frame([("c00", f"c{number:02}") for number in range(1, 20)], "friend")
+    fitted = raycls.fit(frame([("me", "x"), ("me", "y"), ("c05", "rare"), *groups]), links, quick=True)
+    pd.testing.assert_frame_equal(fitted.similar(user=["me", "c00"], n=3)[:3], fitted.similar(user="me", n=3))
+    assert fitted.similar(item=["x", "rare"])["similar"].tolist() == ["y", "z"]
+
+
+def test_reasons_do_not_unpack_a_friends_whole_history():
+    hub = [("hub", f"i{item}") for item in range(20_000)]
+    fans = [(f"u{user}", f"i{user % 7 + step}") for user in range(200) for step in range(2)]
+    fitted = raycls.fit(frame(hub + fans), frame([(user, "hub") for user, _ in fans], "friend"), quick=True)
+    tracemalloc.start()
+    lists = fitted.recommend([user for user, _ in fans], explain=True)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert lists["reason"].str.startswith("1 friend has it").all()
+    assert peak < 200 * 20_000 * 2

@@ -122,8 +122,9 @@ def _compare(dataset: Dataset, options: FitOptions, runtime: Runtime) -> dict[st
         contest.enter(options.model, options.changes, is_required=True)
     else:
         contest.enter("popular", {}, is_required=True)
-        for changes in (QUICK, {}) if has_limit else ({},):
-            contest.enter(DEFAULT_MODEL, changes)
+        if has_limit:  # always finished: anything less would be no recommender, and it pays for Numba's compilation
+            contest.enter(DEFAULT_MODEL, QUICK, allowance=math.inf)
+        contest.enter(DEFAULT_MODEL, {})
         if problem.split.train.nnz < FEW_PAIRS:
             contest.enter("social-ridge", {})
     for model in options.further:

@@ -59,6 +59,7 @@ class Contest:
     """Best first. A tie goes to the one that was tried earlier."""
     failures: list[str] = field(default_factory=list)
     ran_out_of_time: bool = False
+    _entered: list[tuple[str, Mapping[str, Any]]] = field(default_factory=list)
 
     @property
     def best_social(self) -> Entrant | None:
@@ -74,22 +75,28 @@ class Contest:
         """A new entrant must also leave time for its own refit, in case it wins."""
         return min(self.spare_seconds, self.clock.left / (1 + REFIT_COST))
 
-    def enter(self, model: str, changes: Mapping[str, Any], is_required: bool = False) -> None:
-        """Validate a model. Unless it is required, its failure is only noted."""
+    def enter(
+        self, model: str, changes: Mapping[str, Any], is_required: bool = False, allowance: float | None = None
+    ) -> None:
+        """Validate a model, by default in the time to spare. Unless it is required, a failure is only noted."""
+        if (model, changes) in self._entered:
+            return
+        self._entered.append((model, changes))
         try:
             experiment = Experiment.of(self.problem, model, changes=changes)
             log.info("Trying %s", f"{model} {experiment.variant}".strip())
-            self._validate(experiment if math.isinf(self.clock.limit) else experiment.having({}))
+            fixed = experiment if math.isinf(self.clock.limit) else experiment.having({})
+            self._validate(fixed, self._allowance if allowance is None else allowance)
         except RayclsError as error:
             if is_required:
                 raise
             self.failures.append(f"{model}: {error}")
 
-    def _validate(self, experiment: Experiment) -> None:
-        if self.entrants and self._allowance <= 0:
+    def _validate(self, experiment: Experiment, allowance: float) -> None:
+        if self.entrants and allowance <= 0:
             self.ran_out_of_time = True
             return
-        watch, started = self.clock.watcher(1 + bool(self.problem.friends.nnz), self._allowance), time.monotonic()
+        watch, started = self.clock.watcher(1 + bool(self.problem.friends.nnz), allowance), time.monotonic()
         curve: list[CurvePoint] = []
 
         def note(progress: Progress) -> None:
@@ -117,6 +124,9 @@ class Contest:
                     replace(self.runtime, on_progress=self.clock.watcher(math.inf, self._allowance))
                 )
             except OutOfTimeError:
+                return
+            except RayclsError as error:  # such as settings that need too much memory
+                self.failures.append(f"{experiment.model} {experiment.variant}: {error}")
                 return
             trials.append(trial)
             if trial.curve:

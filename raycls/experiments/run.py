@@ -104,6 +104,8 @@ class Experiment:
         defaults = _settings(self.problem, self.model, self.recipe, searched if self.recipe == "tuned" else {})
         is_open = self.recipe == "tuned" and not getattr(self.settings, "epochs", None)
         pinned = self.model_class.ladder.keys() - self.ladder.keys() - searched.keys() if is_open else set()
+        if getattr(self.settings, "quick", False):  # a preset, whose values need no spelling out
+            defaults = type(defaults).parse({"quick": True}).model_copy(update={"quick": False})
         changed = {key: value for key, value in self.settings if value != getattr(defaults, key) or key in pinned}
         controls = {"recipe": self.recipe, "friends": self.problem.friend_graph}
         changed = {key: value for key, value in controls.items() if value not in ("tuned", "real")} | changed

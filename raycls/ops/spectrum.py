@@ -8,6 +8,8 @@ from raycls.ops.sparse import normalise
 
 DENSE_ENTRIES = 2**20
 """A smaller matrix is solved whole. ARPACK can run out of directions on it, and then restarts from an unseeded one."""
+EXACT_PAIRS = 3_000_000
+"""On more pairs ARPACK would take minutes to tell apart values that are nearly equal, which a low-rank view can mix."""
 
 
 def top_singular_vectors(
@@ -21,5 +23,5 @@ def top_singular_vectors(
     if np.prod(shared.shape) <= DENSE_ENTRIES:
         vectors, values, _ = np.linalg.svd(shared.toarray(), full_matrices=False)
         return vectors[:, :rank], values[:rank]
-    vectors, values, _ = svds(shared, rank, rng=np.random.default_rng(0))
+    vectors, values, _ = svds(shared, rank, tol=0 if shared.nnz < EXACT_PAIRS else 0.1, rng=np.random.default_rng(0))
     return vectors, values

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from raycls.models.retrieval import Query, Scored, contains
-from raycls.recommender.fallback import friends_items, key_ranges
+from raycls.recommender.fallback import friends_with
 from raycls.recommender.ranking import Ranker
 
 NAMED_ITEMS = 2
@@ -28,9 +28,9 @@ def reasons(
         items: The names of items.
         friends: The names of users. Without them friends are only counted, which keeps their histories private.
     """
-    keys, holders = friends_items(ranker.profiles, query)
-    starts, stops = key_ranges(keys, lists.people, lists.items)
-    counts = (stops - starts) * uses_friends[lists.people]
+    entries, holders = friends_with(ranker.profiles, query, lists.people, lists.items)
+    cuts = np.searchsorted(entries, np.arange(len(lists.people) + 1))
+    starts, counts = cuts[:-1], np.diff(cuts) * uses_friends[lists.people]
     resembled = ranker.retriever.resembling(query, lists.people, lists.items, NAMED_ITEMS)
     rows = np.unique(resembled[resembled >= 0])
     names = dict(zip(rows.tolist(), items(rows), strict=True))

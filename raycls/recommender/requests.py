@@ -130,6 +130,7 @@ class Request:
         return replace(self, barred=barred if self.barred is None else barred.maximum(self.barred))
 
     def _with_interactions(self, ledger: Ledger, pairs: Interactions) -> Self:
+        _refuse_respelt_users(ledger, "users", pairs.liked["user"], pairs.unliked["user"])
         liked, unliked = (
             _matrix(self.people, some["user"], known_rows(some["item"], ledger.items, "items"), len(ledger.items))
             for some in (pairs.liked, pairs.unliked)
@@ -137,7 +138,10 @@ class Request:
         return replace(self, liked=liked, seen=liked.maximum(unliked))
 
     def _with_links(self, ledger: Ledger, links: pd.DataFrame) -> Self:
-        known_rows(links["friend"][ledger.users.rows_of(links["user"]) < 0], ledger.users, "friends")
+        _refuse_respelt_users(ledger, "friends", links["user"], links["friend"])
+        is_asked = {end: self.people.rows_of(links[end]) >= 0 for end in ("user", "friend")}
+        is_newcomers_link = is_asked["friend"] & (ledger.users.rows_of(links["user"]) >= 0)
+        known_rows(links["friend"][is_asked["user"] & ~is_newcomers_link], ledger.users, "friends")
         links = links[links["user"] != links["friend"]]
         ends, others = pd.concat([links["user"], links["friend"]]), pd.concat([links["friend"], links["user"]])
         rows = ledger.users.rows_of(others)
@@ -147,8 +151,7 @@ class Request:
     def _with_candidates(self, ledger: Ledger, candidates: pd.DataFrame) -> Self:
         rows = known_rows(candidates["item"], ledger.items, "candidates")
         if "user" in candidates:
-            owners = as_text(candidates["user"]).unique()
-            _refuse_respelt(owners.filter(ledger.users.rows_of(owners) < 0), ledger.users, "users with candidates")
+            _refuse_respelt_users(ledger, "users with candidates", candidates["user"])
             return replace(self, only=_matrix(self.people, candidates["user"], rows, len(ledger.items)))
         return replace(self, only=np.unique(rows[rows >= 0]))
 
@@ -156,12 +159,17 @@ class Request:
 def _people_named(
     ledger: Ledger, pairs: Interactions | None, links: pd.DataFrame | None, candidates: pd.DataFrame | None
 ) -> IdMap | None:
-    """Return those with their own candidates, or else all who have new interactions and the unknown ends of links."""
+    """Return those with their own candidates, or else all who have new interactions and the unknown ends of links.
+
+    If that is nobody, the links are all among known users, and the lists are for those.
+    """
     if candidates is not None and "user" in candidates:
         return IdMap.of(candidates["user"])
     named = [] if pairs is None else [pairs.liked["user"], pairs.unliked["user"]]
     if links is not None:
-        named += [ends[ledger.users.rows_of(ends) < 0] for ends in (links["user"], links["friend"])]
+        both_ends = [links["user"], links["friend"]]
+        named += [ends[ledger.users.rows_of(ends) < 0] for ends in both_ends]
+        named = named if any(map(len, named)) else both_ends
     return IdMap.of(*named) if named else None
 
 
@@ -194,6 +202,11 @@ def known_rows(ids: Ids, known: IdMap, what: str) -> np.ndarray:
         *(what, f"{len(unknown):,}", f"{len(ids.unique()):,}", unknown[0][:40], known.ids[0].as_py()[:40]),
     )
     return rows
+
+
+def _refuse_respelt_users(ledger: Ledger, what: str, *columns: Ids) -> None:
+    for ids in (as_text(column).unique() for column in columns):
+        _refuse_respelt(ids.filter(ledger.users.rows_of(ids) < 0), ledger.users, what)
 
 
 def _refuse_respelt(unknown: pa.Array, known: IdMap, what: str) -> None:

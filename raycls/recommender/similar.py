@@ -1,4 +1,6 @@
-"""Similar items, and people to befriend. A model without a view of its own gets the cosine of the interactions."""
+"""Similar items, and people to befriend. Where a model has no view, the cosine of the interactions decides."""
+
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -11,18 +13,25 @@ from raycls.recommender.ranking import Ranker
 
 def similar_items(ranker: Ranker, items: np.ndarray, k: int) -> Scored:
     """Return the `k` other items that are most like each of `items`."""
-    found = ranker.retriever.similar_items(items, k)
-    if found is None:
+    found = ranker.retriever.similar_items(items, k) or Scored.joined([])
+    found = found.take((found.items != items[found.people]) & (found.scores > 0))
+    if len(lacking := np.flatnonzero(np.bincount(found.people, minlength=len(items)) == 0)):
         by_item = ranker.profiles.liked.T.tocsr()
-        found = _cosines(by_item[items], by_item)
-    return found.take((found.items != items[found.people]) & (found.scores > 0)).best(k)
+        cosines = _cosines(by_item[items[lacking]], by_item)
+        cosines = replace(cosines, people=lacking[cosines.people])
+        found = Scored.joined([found, cosines.take(cosines.items != items[cosines.people])])
+    return found.best(k)
 
 
 def similar_users(ranker: Ranker, query: Query, k: int) -> Scored:
     """Return the `k` users who are most like each person, and are not yet their friends."""
-    found = ranker.retriever.similar_users(query, k + 1 + row_counts(query.friends).max(initial=0))
-    if found is None:
-        found = _cosines(query.items, ranker.profiles.liked)
+    counts, parts = row_counts(query.friends), []
+    for count in np.unique(counts):  # what a person is offered must not depend on the others' numbers of friends
+        people = np.flatnonzero(counts == count)
+        some = query.take(people)
+        part = ranker.retriever.similar_users(some, k + 1 + count) or _cosines(some.items, ranker.profiles.liked)
+        parts.append(replace(part, people=people[part.people]))
+    found = Scored.joined(parts)
     is_known = (found.items == query.rows[found.people]) | contains(query.friends, found.people, found.items)
     # The profiles hold no links to users without items, so one of those might be a friend already.
     return found.take(~is_known & (found.scores > 0) & ranker.profiles.was_trained(found.items)).best(k)

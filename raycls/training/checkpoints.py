@@ -1,13 +1,16 @@
 """One phase's checkpoint: a safetensors file with all the trainer's tensors and the loop's history."""
 
 import logging
+import shutil
 import zlib
 from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from raycls.storage import Location
@@ -25,7 +28,10 @@ def _checksum(tensors: dict[str, Tensor]) -> int:
 
 def write_checkpoint(file: Location, history: History, state: dict[str, Tensor]) -> None:
     tensors = state | {"history": torch.tensor(list(history.model_dump_json().encode()), dtype=torch.uint8)}
-    file.write(save(tensors | {"checksum": torch.tensor(_checksum(tensors))}))
+    with NamedTemporaryFile() as scratch, file.writing() as stream:  # as bytes, it would take thrice the memory
+        save_file(tensors | {"checksum": torch.tensor(_checksum(tensors))}, scratch.name)
+        with Path(scratch.name).open("rb") as written:
+            shutil.copyfileobj(written, stream)
 
 
 def read_checkpoint(file: Location) -> tuple[History, dict[str, Tensor]]:

@@ -50,8 +50,8 @@ def train(
     with closing(runtime.feed(sampler, shards, range(history.epoch + 1, last_epoch + 1))) as feed:
         for table in feed:
             history.epoch += 1
-            mine = np.stack([column.to_numpy() for column in table.columns])
-            terms = trainer.train_epoch(history.epoch, *np.concatenate(group.all_gather(mine), axis=1))
+            samples = (np.concatenate(group.all_gather(column.to_numpy())) for column in table.columns)
+            terms = trainer.train_epoch(history.epoch, *samples)
             is_due = time.perf_counter() - saved_at >= runtime.checkpoint_seconds
             reports = group.all_gather((terms, is_due, time.process_time() - cpu_started))
             history.terms = {name: sum(report[0][name] for report in reports) / group.size for name in terms}

@@ -58,6 +58,7 @@ class Trainer:
             count += 1
             for name, term in self.step(batch, penalties).items():
                 terms[name].append(term)
+        self.optimiser.zero_grad()  # validation and checkpoints can use the room
         decay = self.settings.average_decay**count
         for name, average in self.average.items():
             average.lerp_(self.weights[name].detach(), (1 - decay) / (1 - decay**epoch))  # unbiased by the start
@@ -112,12 +113,17 @@ class Trainer:
 
     @torch.no_grad()
     def state(self) -> dict[str, Tensor]:
-        """Return whole tensors, so that any number of workers can carry on from them. Every worker must call this."""
+        """Return whole tensors, so that any number of workers can carry on from them.
+
+        Every worker must call this, and only the first is given the tables.
+        """
         state = {f"{name}/buffer": buffer for name, buffer in self.model.named_buffers() if not buffer.is_sparse}
         for name, weight in self.weights.items():
             average = {"average": self.average[name]} if self.average else {}
             for role, tensor in ({"weight": weight.data} | average | self.optimiser.state[weight]).items():
-                state[f"{name}/{role}"] = self._whole(tensor) if name in TABLES and tensor.ndim == 2 else tensor
+                whole = self._whole(tensor) if name in TABLES and tensor.ndim == 2 else tensor
+                if self.group.rank == 0:
+                    state[f"{name}/{role}"] = whole
         return {key: tensor.cpu().contiguous() for key, tensor in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+
 import torch
 from pydantic import Field
 from scipy import sparse
@@ -74,22 +76,22 @@ class SGIL(GradientModel):
             masks.append(0.5 + (logits / MASK_TEMPERATURE).sigmoid())
         return masks
 
-    def encode(self, mask: Tensor) -> tuple[Tensor, ...]:
-        """Return an environment's users and items."""
-        graph, nodes = self.graph.reweighted(self.graph.weights * mask), torch.cat([self.user_table, self.item_table])
-        return power_mean(graph, nodes, self.settings.layers).split(self.data.interactions.shape)
+    def encodings(self, masks: list[Tensor]) -> Iterator[Tensor]:
+        """Yield each environment's users, and below them its items."""
+        nodes = torch.cat([self.user_table, self.item_table])
+        for mask in masks:
+            yield power_mean(self.graph.reweighted(self.graph.weights * mask), nodes, self.settings.layers)
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
-        users, all_items = (torch.stack(side).mean(0) for side in zip(*map(self.encode, self.masks()), strict=True))
+        users, all_items = torch.stack([*self.encodings(self.masks())]).mean(0).split(self.data.interactions.shape)
         return Embeddings([users], all_items.index_select(0, items))
 
-    def pair_losses(self, mask: Tensor, batch: Batch, negatives: Tensor) -> Tensor:
-        users, items = map(F.normalize, self.encode(mask))
-        users = users.index_select(0, batch.distinct_users) / self.settings.temperature
-        against = log_sum_exp_dots(users, items.index_select(0, negatives)).index_select(0, batch.owners)
-        return F.softplus(
-            against - (users.index_select(0, batch.owners) * items.index_select(0, batch.positives)).sum(1)
-        )
+    def pair_losses(self, nodes: Tensor, batch: Batch, negative_rows: Tensor) -> Tensor:
+        wanted = torch.cat([batch.distinct_users, len(self.user_table) + batch.positives])
+        users, items = F.normalize(nodes.index_select(0, wanted)).split([len(batch.distinct_users), len(batch.users)])
+        users = users / self.settings.temperature
+        against = log_sum_exp_dots(users, items.index_select(0, negative_rows)).index_select(0, batch.owners)
+        return F.softplus(against - (users.index_select(0, batch.owners) * items).sum(1))
 
     def loss(self, batch: Batch, generator: torch.Generator) -> dict[str, Tensor]:
         settings, is_adversarial = self.settings, batch.step % self.settings.adversary_every == 0
@@ -97,7 +99,7 @@ class SGIL(GradientModel):
             masks = self.masks(generator)
         held = [mask.detach().requires_grad_(is_adversarial) for mask in masks]
         rows = torch.randint(len(batch.users), (settings.shared_negatives,), generator=generator, device=held[0].device)
-        losses = torch.stack([self.pair_losses(mask, batch, batch.positives[rows]) for mask in held])
+        losses = torch.stack([self.pair_losses(nodes, batch, rows) for nodes in self.encodings(held)])
         variance = losses.var(0, correction=0).mean() * settings.batch_size
         terms = {"softmax": losses.mean(), "variance": settings.variance_weight * variance}
         if is_adversarial:  # a term worth 0, which hands the MLPs the variance's gradient with its sign turned

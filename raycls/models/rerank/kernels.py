@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -28,7 +29,9 @@ def kernel(function: Function) -> Function:
 
     Arrays that are given by position are made read-only. Ray's are, and Numba would compile each mixture anew.
     """
-    compiled = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"contract", "reassoc"})(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})(function)
+    with suppress(RuntimeError):  # in a read-only container there is nowhere to keep it
+        compiled.enable_caching()
 
     @wraps(compiled, updated=())
     def call(*inputs: Any, **scratch: np.ndarray) -> Any:

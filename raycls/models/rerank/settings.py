@@ -21,7 +21,7 @@ QUICK = {
 
 class RerankSettings(Settings):
     quick: bool = False
-    """Gives the settings that are not set values which take about a tenth of the time."""
+    """Gives the settings that are not set values which take a small part of the time."""
     shortlist: int = Field(200, ge=1, le=2000)
     """How many of the first stage's best items the ranker puts in order. The rest follow in the first stage's."""
     neighbours: int = Field(400, ge=1, le=2000)

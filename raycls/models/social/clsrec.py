@@ -5,6 +5,7 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from raycls.data.dataset import TrainingData, row_counts
 from raycls.models.base import Embeddings, GraphModel
@@ -16,6 +17,8 @@ from raycls.ops.spectrum import top_singular_vectors
 
 MASK_SLOPE = 4.0
 """Of the sigmoid whose gradient stands in for a hard mask's, in units of 1 / dim."""
+HEAD_USERS = 65_536
+"""The head keeps a dozen vectors a user for its gradient. For more users than this it recomputes them, in blocks."""
 
 
 class CLSRecSettings(LightGCNSettings):
@@ -107,7 +110,12 @@ class CLSRec(GraphModel):
         return self.settings.contrastive_weight * info_nce(views[0], views[1], self.settings.temperature, rows)
 
     def head(self, views: Sequence[Tensor], users: Tensor) -> Tensor:
-        behaviour, social = views
+        if len(users) <= HEAD_USERS:
+            return self._weighed(users, *views)
+        blocks = zip(*(rows.split(HEAD_USERS) for rows in (users, *views)), strict=True)
+        return torch.cat([checkpoint(self._weighed, *block, use_reentrant=False) for block in blocks])
+
+    def _weighed(self, users: Tensor, behaviour: Tensor, social: Tensor) -> Tensor:
         of_behaviour, of_social = self.part_weights(users).unbind(1)
         if not self.settings.distillation:
             return behaviour * of_behaviour + social * of_social
