@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
@@ -50,7 +51,7 @@ def peer(bench: Bench, datasets: tuple[str, ...]) -> Rows:
 def models(bench: Bench, datasets: tuple[str, ...]) -> Rows:
     """Each model with its defaults"""
     for dataset in datasets:
-        for model in MODELS:
+        for model in bench.models:
             yield {
                 "data": dataset,
                 "target": TARGET_NDCG[dataset],
@@ -96,9 +97,10 @@ def stored_metrics(results: str) -> dict[str, Any]:
 
 def ray(bench: Bench, datasets: tuple[str, ...]) -> Rows:
     """The default sweep on CPUs, through Ray and in plain processes"""
-    with TemporaryDirectory() as folder:
+    with nullcontext(bench.keep) if bench.keep else TemporaryDirectory() as folder:
         file = Path(folder, "sweep.json")
-        sweep = read_sweep(None).model_copy(update={"datasets": [datasets[0]], "device": "cpu"})
+        entries = [entry for entry in read_sweep(None).models if entry.name in bench.models]
+        sweep = read_sweep(None).model_copy(update={"datasets": [datasets[0]], "models": entries, "device": "cpu"})
         file.write_text(sweep.model_dump_json())
         started = time.perf_counter()
         command = [sys.executable, Path(__file__).with_name("sweep.py"), file, "--out", f"{folder}/ray"]
@@ -135,11 +137,20 @@ def cell(value: Any) -> str:
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 @click.option("--threads", type=click.IntRange(1), default=2, show_default=True)
 @click.option("--epochs", type=click.IntRange(1), default=7, show_default=True, help="How many are timed.")
-def main(parts: tuple[str, ...], datasets: tuple[str, ...], device: str, threads: int, epochs: int) -> None:
+@click.option(
+    "--model",
+    "models",
+    multiple=True,
+    type=click.Choice(list(MODELS)),
+    default=list(MODELS),
+    help="For `models` and `ray`.",
+)
+@click.option("--keep", type=click.Path(exists=True, file_okay=False), help="An empty folder for the runs of `ray`.")
+def main(parts: tuple[str, ...], datasets: tuple[str, ...], device: str, **options: Any) -> None:
     if device == "cuda" and not torch.cuda.is_available():
         raise click.ClickException("There is no CUDA device here.")
-    bench = Bench(torch.device(device), threads, epochs)
-    click.echo(f"torch {torch.__version__} on {device}, {threads} threads, {os.cpu_count()} cores")
+    bench = Bench(torch.device(device), **options)
+    click.echo(f"torch {torch.__version__} on {device}, {bench.threads} threads, {os.cpu_count()} cores")
     for name in parts:
         click.echo(f"\n### {PARTS[name].__doc__}\n")
         for number, row in enumerate(PARTS[name](bench, datasets)):

@@ -51,6 +51,8 @@ class Bench:
     threads: int
     epochs: int
     """Timed epochs, after one that warms up."""
+    models: tuple[str, ...] = ()
+    keep: str | None = None
 
     def _runtime(self, **changes: Any) -> Runtime:
         torch.set_num_threads(self.threads)

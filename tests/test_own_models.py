@@ -13,12 +13,15 @@ import raycls
 from raycls.config import Settings
 from raycls.errors import RayclsError
 from raycls.experiments import run as runs
+from raycls.experiments.records import load_runs
 from raycls.models import registry
 from raycls.models.base import ClosedFormModel, Embeddings
 from raycls.models.baselines.bpr import BPR
 from raycls.models.baselines.lightgcn import LightGCN
 from raycls.models.scorers import DotProduct
 from raycls.ops import memory
+from raycls.report.setups import benchmarks
+from raycls.storage import Location
 from tests import own_models
 from tests.tiny import ON_CPU, SMALL, all_scores, awkward_data, experiment, problem, trainer_and_batches
 
@@ -134,6 +137,63 @@ def test_an_edit_to_a_model_or_to_what_it_imports_makes_a_new_run(tmp_path, monk
     first, again, *edited = train(1, 1), train(1, 1), train(2, 1), train(1, 2)
     assert first == again
     assert len({record.name for record in (first, *edited)}) == len(list(tmp_path.glob("out/runs/*"))) == 3
+    (benchmark,) = benchmarks(load_runs(Location.of(tmp_path / "out"))[0])
+    assert [setup.record for setup in benchmark.contenders] == edited[-1:]
+
+
+def test_a_run_is_named_after_the_code_that_runs(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    guarded = MODULE.replace("from edited_rate import RATE", "try:\n from late_rate import RATE\nfinally:\n pass")
+    (tmp_path / "late.py").write_text(guarded.format(1))
+    (tmp_path / "late_rate.py").write_text("RATE = 1")
+    importlib.import_module("late")
+    (tmp_path / "late_rate.py").write_text("RATE = 2")
+    planned = experiment("late:Mine")
+    del sys.modules["late"], sys.modules["late_rate"]  # as in a worker that starts after the edit
+    with pytest.raises(RayclsError, match="was edited"):
+        planned.run(ON_CPU)
+
+
+def test_a_notebooks_settings_helpers_and_constants_count(monkeypatch):
+    monkeypatch.setitem(sys.modules, "notebook", notebook := type(sys)("notebook"))
+    cells = """
+from raycls.models.base import GradientSettings
+from raycls.models.baselines.bpr import BPR
+class Own(GradientSettings):
+    rank: int = {}
+class Mine(BPR):
+    settings: Own
+    def head(self, views, users):
+        return helper(views[0])
+def helper(rows):
+    return rows * {} * RATE
+RATE = {}
+"""
+
+    def name(*values):
+        exec(cells.format(*values), vars(notebook))
+        return experiment("notebook:Mine").name
+
+    assert len({name(1, 1, 1), name(1, 1, 1), name(2, 1, 1), name(1, 2, 1), name(1, 1, 2)}) == 4
+
+
+def test_workers_never_divide_the_columns_under_a_loss_of_ones_own():
+    class Hinge(BPR):
+        columns_independent = True
+
+        def loss(self, batch, generator): ...
+
+    assert (BPR.columns_independent, Hinge.columns_independent) == (True, False)
+
+
+@pytest.mark.parametrize("ladder", [{"popular_negatives": 2.5}, {"shared_negatives": 1.3}, {"init_std": 1e30}], ids=str)
+def test_a_ladder_outlasts_steps_that_are_out_of_range_fractional_or_diverge(ladder, monkeypatch):
+    monkeypatch.setattr(BPR, "ladder", ladder)
+    changes = {key: value for key, value in SMALL.items() if key not in ladder}
+    record = runs.Experiment.of(problem(), "bpr", changes=changes).run(ON_CPU).record
+    assert record.chosen.keys() == ladder.keys()
+    assert record.validation >= runs.Experiment.of(problem(), "bpr", changes=changes).having({}).select(ON_CPU).score
 
 
 def test_a_class_from_a_notebook_is_told_from_its_edited_self(monkeypatch):

@@ -32,7 +32,11 @@ class Job:
     """Whose winner will replace the experiment's settings."""
 
     def decided(self, results: Location) -> "Job":
-        return Job(self.experiment.having(self.search.winner(results).settings), self.workers) if self.search else self
+        """Take the search's winner. A setting on the ladder that it did not search is still chosen in the run."""
+        if not self.search:
+            return self
+        ladder = {key: factor for key, factor in self.experiment.ladder.items() if key not in self.search.keys}
+        return Job(replace(self.experiment.having(self.search.winner(results).settings), ladder=ladder), self.workers)
 
 
 @dataclass(frozen=True)

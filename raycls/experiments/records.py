@@ -61,6 +61,8 @@ class Record(BaseModel):
     model_version: int | None = None
     source_hash: str = ""
     """Of the code of a user's own model."""
+    finished: float | None = None
+    """When the run of a user's own model ended, in Unix time. It tells the latest version of the code."""
     data_hash: str
     split_hash: str
     counts: dict[str, int]

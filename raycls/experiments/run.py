@@ -7,6 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -14,7 +15,7 @@ from typing import Any, Self
 
 from raycls.config import VERSION, Settings, content_hash
 from raycls.data.sampling import SHARDS
-from raycls.errors import RayclsError
+from raycls.errors import DivergedError, RayclsError
 from raycls.evaluation.holdout import Holdout
 from raycls.experiments.problem import Problem
 from raycls.experiments.records import Record, Run, save_run
@@ -22,7 +23,7 @@ from raycls.experiments.scoring import score_lists
 from raycls.models.model import Model
 from raycls.models.registry import find_model, resolve_settings, searched_settings
 from raycls.models.retrieval import Retriever
-from raycls.models.source import source_hash
+from raycls.models.source import files_hash, source_hash
 from raycls.recommender.ranking import Ranker
 from raycls.storage import Location, work_folder
 from raycls.training.fitting import fit, has_epochs, select, served_profiles
@@ -73,6 +74,9 @@ class Experiment:
         settings = _settings(problem, model, recipe, given)
         is_open = recipe == "tuned" and not getattr(settings, "epochs", None)
         ladder = {key: factor for key, factor in model_class.ladder.items() if is_open and key not in given}
+        for key in ladder:
+            if not isinstance(getattr(settings, key, None), int | float):
+                raise RayclsError(f"The ladder of {model} names {key!r}, which is not one of its numeric settings.")
         model_class.check_size(problem.refit_data, settings)
         if (
             model_class.social
@@ -141,20 +145,37 @@ class Experiment:
 
         Nothing here sees the test set.
         """
+        self._refuse_edited_model()
         best = self.having({})._validate(runtime)
         for key, factor in self.ladder.items():
             start = best
             for step in (factor, 1 / factor):
                 for _ in range(LADDER_STEPS):
-                    value = float(f"{getattr(best.experiment.settings, key) * step:.2g}")
-                    logger.info("select: trying %s=%s", key, _brief(value))
-                    labelled = runtime.trying(f"{key}={_brief(value)}")
-                    if (tried := best.experiment.having({key: value})._validate(labelled)).score <= best.score:
+                    tried = best.experiment._validate_scaled(key, step, runtime)
+                    if not tried or tried.score <= best.score:
                         break
                     best = tried
                 if best is not start:
                     break
         return best
+
+    def _validate_scaled(self, key: str, factor: float, runtime: Runtime) -> Selection | None:
+        """Return None if the scaled setting is out of its range, or makes the model diverge."""
+        scaled, is_whole = getattr(self.settings, key) * factor, type(self.settings).model_fields[key].annotation is int
+        value = round(scaled) if is_whole else float(f"{scaled:.2g}")
+        try:
+            experiment = self.having({key: value})
+        except RayclsError:
+            return None
+        logger.info("select: trying %s=%s", key, _brief(value))
+        with suppress(DivergedError):
+            return experiment._validate(runtime.trying(f"{key}={_brief(value)}"))
+        return None
+
+    def _refuse_edited_model(self) -> None:
+        """A worker imports the model anew, and would store the edited code's result under the former code's name."""
+        if files_hash(self.model_class) not in (None, self.source_hash):
+            raise RayclsError(f"{self.model} was edited after this run was planned. Run the command again.")
 
     def _validate(self, runtime: Runtime) -> Selection:
         problem, runtime = self.problem, self._with_own_checkpoints(runtime)
@@ -166,6 +187,7 @@ class Experiment:
         return replace(runtime, checkpoints=place.parent / f"{place.name}-{self.setup_hash[:8]}") if place else runtime
 
     def run(self, runtime: Runtime) -> Run:
+        self._refuse_edited_model()
         problem, model, data = self.problem, self.model_class, self.problem.refit_data
         chosen, selection, epochs = self, None, getattr(self.settings, "epochs", None)
         if not epochs:
@@ -191,6 +213,7 @@ class Experiment:
             method=METHOD_VERSION,
             model_version=model.method,
             source_hash=self.source_hash,
+            finished=time.time() if self.source_hash else None,
             epochs=epochs,
             seconds_per_epoch=fitted.history.seconds / max(epochs, 1),
             cpu_seconds=fitted.history.cpu_seconds + listing_seconds,

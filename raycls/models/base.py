@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -139,13 +140,13 @@ class GradientModel(Model, nn.Module):
     uses_gpu = True
     columns_independent: ClassVar[bool] = False
     """Whether workers may divide the embedding columns. That needs a `propagate` that neither mixes columns nor draws
-    random numbers, and the default `loss`. A subclass does not inherit it."""
+    random numbers. It is ignored in a model with its own `loss`, and a subclass does not inherit it."""
     side_users: int | None = None
     """How many of a batch's users `side_loss` is given. None is all of them."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
-        cls.columns_independent = vars(cls).get("columns_independent", False)
+        cls.columns_independent = vars(cls).get("columns_independent", False) and cls.loss is GradientModel.loss
 
     @classmethod
     def tuned_for(cls, data: TrainingData) -> dict[str, Any]:
@@ -256,11 +257,18 @@ class GraphModel(GradientModel):
     normalisation: ClassVar[tuple[float, float]] = (0.5, 0.5)
     """Powers of the user's and the item's degree that divide an interaction."""
 
+    @cached_property
+    def _graph(self) -> InteractionGraph:
+        return InteractionGraph(normalise(self.data.interactions, *self.normalisation), self.context.device)
+
     def build(self) -> None:
-        self._graph = InteractionGraph(normalise(self.data.interactions, *self.normalisation), self.context.device)
+        self.graph(None)  # now, so that no step waits for it
 
     def graph(self, batch_edges: Tensor | None) -> InteractionGraph:
-        """Return the interaction graph for a step.
+        """Return the interaction graph R for a step.
+
+        Its `from_items(table, items)` gives R · table and the table's rows for `items`; `to_items(users, items)` gives
+        those rows of Rᵀ · users; and `layer_mean(user_table, item_table, items, layers, layer_zero)` is LightGCN.
 
         Args:
             batch_edges: What `propagate` was given. If `hide_edges` is set, the graph is without them.

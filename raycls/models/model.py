@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from raycls.config import Settings
 from raycls.data.dataset import TrainingData
 from raycls.models.retrieval import Retriever
+from raycls.models.source import files_hash
 from raycls.ops.blocks import BlockMap, map_here
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Model(ABC):
     space: ClassVar[dict[str, Any]] = {}
     """What a search tries unless told otherwise, written like a sweep file's `search`."""
     social: ClassVar[bool] = False
-    """Whether the model uses friends. In an evaluated run, any other model is given none."""
+    """Whether the model uses friends. In an evaluated run, any other model's users are served without theirs."""
     needs_friends: ClassVar[bool] = True
     """Whether a social model refuses data without friends."""
     uses_gpu: ClassVar[bool] = False
@@ -73,6 +74,7 @@ class Model(ABC):
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
         cls.baseline = vars(cls).get("baseline", False)
+        files_hash(cls)
 
     def __init__(self, data: TrainingData, settings: Settings, context: Context) -> None:
         super().__init__()

@@ -14,15 +14,21 @@ from typing import Any
 from raycls.config import content_hash
 
 
-@cache
 def source_hash(model: type) -> str:
     """Hash the model's module and the user's own modules that it imports. A built-in model has a version instead."""
-    package = model.__module__.partition(".")[0]
+    if (of_files := files_hash(model)) is not None:
+        return of_files
+    return content_hash(_describe(model, model.__module__, set()))  # a notebook has no file, only what it has defined
+
+
+@cache
+def files_hash(model: type) -> str | None:
+    """Every model calls this as it is defined, so that a later edit is not taken for the code that is running."""
+    package, module = model.__module__.partition(".")[0], sys.modules.get(model.__module__)
     if package == "raycls":
         return ""
-    if not _source_file(module := sys.modules[model.__module__]):  # a notebook has no file, only the classes' code
-        classes = [base for base in model.__mro__ if base.__module__ == model.__module__]
-        return content_hash([[name, _describe(member)] for base in classes for name, member in vars(base).items()])
+    if not module or not _source_file(module):
+        return None
     sources, waiting = {}, [module]
     while waiting:
         module = waiting.pop()
@@ -44,18 +50,36 @@ def _is_users_own(module: ModuleType, file: Path, package: str) -> bool:
 
 
 def _imports(module: ModuleType, tree: ast.AST) -> Iterator[ModuleType]:
-    """Only those at the top level count, since whether the others are loaded yet depends on what has run."""
+    """Only those that ran as the module loaded count, since whether others are loaded yet depends on what has run."""
     for node in ast.iter_child_nodes(tree):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
-        if isinstance(node, ast.ImportFrom):
-            parent = resolve_name("." * node.level + (node.module or ""), module.__package__)
-            names = [parent, *(f"{parent}.{name}" for name in names)]
-        yield from (sys.modules[name] for name in names if name in sys.modules)
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            bound = {"*", *vars(module)}
+            names = [alias.name for alias in node.names if (alias.asname or alias.name.partition(".")[0]) in bound]
+            if names and isinstance(node, ast.ImportFrom):
+                parent = resolve_name("." * node.level + (node.module or ""), module.__package__)
+                names = [parent, *(f"{parent}.{name}" for name in names)]
+            yield from (sys.modules[name] for name in names if name in sys.modules)
+        elif not isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield from _imports(module, node)
 
 
-def _describe(member: Any) -> Any:
-    if inspect.isfunction(member := getattr(member, "__func__", member)):
-        return _describe(member.__code__)
+def _describe(member: Any, notebook: str, seen: set[int]) -> Any:
+    """Return plain values for a member, and for all the notebook's classes, functions and constants that it names."""
+    member = getattr(member, "fget", None) or getattr(member, "__func__", member)
     if isinstance(member, CodeType):
-        return [member.co_code.hex(), member.co_names, [_describe(constant) for constant in member.co_consts]]
-    return repr(member) if isinstance(member, bool | int | float | str | tuple | dict) else None
+        named = [vars(sys.modules[notebook]).get(name) for name in member.co_names]
+        return [member.co_code.hex(), member.co_names, _describe([*member.co_consts, *named], notebook, seen)]
+    if isinstance(member, dict | list | tuple):
+        return [_describe(part, notebook, seen) for part in (member.items() if isinstance(member, dict) else member)]
+    if isinstance(member, bool | int | float | str):
+        return repr(member)
+    if getattr(member, "__module__", None) != notebook or id(member) in seen:
+        return None
+    seen.add(id(member))
+    if inspect.isfunction(member):
+        return _describe([member.__code__, member.__defaults__, member.__kwdefaults__], notebook, seen)
+    if not inspect.isclass(member):
+        return None
+    own = {name: value for name, value in vars(member).items() if callable(value) or not name.startswith("__")}
+    defaults = {name: field.default for name, field in getattr(member, "model_fields", {}).items()}
+    return _describe([own, defaults, member.__bases__, inspect.get_annotations(member)], notebook, seen)

@@ -24,6 +24,8 @@ class Setup:
     variant: str
     """The stored label, and whatever else it takes to tell this setup from the others of its benchmark."""
     is_default: bool
+    is_outdated: bool = False
+    """Whether it is of a user's own model that has been edited and run again since."""
 
     @property
     def record(self) -> Record:
@@ -90,7 +92,8 @@ class Benchmark:
     def contenders(self) -> list[Setup]:
         """The setups that stand for their models: the defaults, and the variants of a model that has no default run."""
         with_defaults = {setup.model for setup in self.setups if setup.is_default}
-        return [one for one in self.setups if one.is_default or not (one.model in with_defaults or one.is_control)]
+        current = [one for one in self.setups if not one.is_outdated]
+        return [one for one in current if one.is_default or not (one.model in with_defaults or one.is_control)]
 
 
 def grouped(members: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -140,7 +143,10 @@ def _setups(runs: list[Run]) -> list[Setup]:
 
 
 def _told_apart(namesakes: list[Setup]) -> list[Setup]:
-    """A label is relative to the defaults of its day, so two setups can share one. Add what differs between them."""
+    """A label is relative to the defaults of its day, so two setups can share one. Add what differs between them.
+
+    Of the versions of a user's own model, the one that ran last keeps the label, and the others count as variants.
+    """
     if len(namesakes) == 1:
         return namesakes
     choices = [setup.choices for setup in namesakes]
@@ -148,7 +154,14 @@ def _told_apart(namesakes: list[Setup]) -> list[Setup]:
     details = [" ".join(f"{key}={one[key]}" for key in differing if key in one) for one in choices]
     if not all(details) or len(set(details)) < len(details):
         details = [f"setup {setup.record.setup_hash[:8]}" for setup in namesakes]
-    return [
+    told = [
         replace(setup, variant=f"{setup.variant} ({detail})".strip())
         for setup, detail in zip(namesakes, details, strict=True)
+    ]
+    if len({setup.record.source_hash for setup in namesakes}) < len(namesakes):
+        return told
+    latest = max(namesakes, key=lambda setup: max(run.record.finished or 0 for run in setup.runs))
+    return [
+        one if one is latest else replace(new, is_default=False, is_outdated=True)
+        for one, new in zip(namesakes, told, strict=True)
     ]
