@@ -88,6 +88,14 @@ def test_layer_mean_with_one_kind_of_item(held):
     assert_same_values_and_gradients(graph.layer_mean(*inputs, torch.arange(6), 3, True), plain, inputs)
 
 
+def test_layer_mean_of_a_graph_too_large_to_copy(monkeypatch):
+    monkeypatch.setattr("raycls.ops.graph.PRIVATE_SHARE", 1)
+    monkeypatch.setattr("raycls.ops.graph.COPIED_EDGES", 0)
+    graph, inputs = InteractionGraph(normalise(DATA.interactions), CPU), tables((30, 5), (40, 5))
+    fast = graph.reweighted(2 * graph.weights).layer_mean(*inputs, torch.arange(40), 3, True)
+    assert_same_values_and_gradients(fast, dense_layer_mean(2 * hat(R), *inputs, 3), inputs)
+
+
 def test_hiding_edges_leaves_the_graph_itself_whole():
     graph, inputs = InteractionGraph(normalise(DATA.interactions), CPU), tables((30, 5), (40, 5))
     graph.without(torch.arange(50))

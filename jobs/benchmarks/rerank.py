@@ -111,7 +111,7 @@ def beside_als(name: str, only_quick: bool) -> None:
 
 
 def fitted(data: TrainingData, quick: bool) -> Retriever:
-    return SocialRerank.fitted(data, RerankSettings(quick=quick), Context())
+    return SocialRerank.fitted(data, RerankSettings.parse({"quick": quick}), Context())
 
 
 def newcomers(name: str, quick: bool) -> None:

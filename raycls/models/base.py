@@ -219,8 +219,11 @@ class GradientModel(Model, nn.Module):
             views = [self.head(views, users)]
         routed: list[Routed] = [(view, batch.users_by_worker) for view in views]
         routed += [(view.index_select(0, batch.side_users), None) for view in embeddings.side]
+        side_start, items_start = len(views), len(routed)
+        del embeddings, views  # on large data these tables and the rows sent are a third of a step's memory
         received = all_to_all(group, [*routed, *item_parts], self.divided_width)
-        views, side, items = received[: len(views)], received[len(views) : len(routed)], received[len(routed) :]
+        del routed, item_parts
+        views, side, items = received[:side_start], received[side_start:items_start], received[items_start:]
         vectors = views[0] if self.context.columns is None else self.head(views, users[group.share(len(users))])
         terms = {self.settings.loss: finish(vectors, *items)}
         if side:

@@ -42,6 +42,7 @@ def all_to_all(group: ProcessGroup, parts: Sequence[Routed], width: int | None) 
     lengths, widths = [len(rows) for rows in mine], group.sizes(width)
     received = [sum(lengths) * their_columns for their_columns in widths]
     blocks = _AllToAll.apply(outgoing.ravel(), sent, received).split(received)
+    del outgoing
     joined = torch.cat([block.view(-1, wide) for block, wide in zip(blocks, widths, strict=True)], dim=1)
     return list(joined.split(lengths))
 

@@ -19,6 +19,8 @@ from raycls.ops.sparse import Operator
 
 PRIVATE_SHARE = 0.3
 """With fewer items of one user than this, setting them apart costs more passes over the users than it saves."""
+COPIED_EDGES = 3_000_000
+"""Up to here a second copy of the graph, with its items in a faster order, is worth its memory."""
 HALVED_USERS = 10_000
 """From here on the users' table outgrows a core's cache, and a sparse product waits for memory."""
 
@@ -28,8 +30,9 @@ class InteractionGraph:
         users, items = matrix.tocoo().coords
         degrees = np.bincount(items, minlength=matrix.shape[1])
         is_shared = (degrees > 1) | (np.count_nonzero(degrees <= 1) < PRIVATE_SHARE * len(degrees))
-        shared = _in_runs_by_size(np.flatnonzero(is_shared), degrees)
         private_edges, self._has_private = np.flatnonzero(~is_shared[items]), not is_shared.all()
+        is_copied = self._has_private or matrix.nnz < COPIED_EDGES
+        shared = _in_runs_by_size(np.flatnonzero(is_shared), degrees) if is_copied else np.arange(len(degrees))
 
         # Where `to_items` finds each item: a shared item has a row of its own, a private one takes its user's.
         source = np.zeros(len(degrees), np.int64)
@@ -38,21 +41,25 @@ class InteractionGraph:
         only_edge = np.full(len(degrees), matrix.nnz)  # one past the end, where the weight is 0
         only_edge[items[private_edges]] = private_edges
 
-        edges = np.arange(matrix.nnz, dtype=np.int32)
-        numbered = sparse.csr_array((edges, matrix.indices, matrix.indptr), shape=matrix.shape)
-        of_shared = numbered[:, shared].sorted_indices()
-        self._all, self._shared = Operator.of(matrix, device), Operator.of(of_shared, device)
-        self._shared_edges = torch.tensor(of_shared.data, device=device)
+        self._all = self._shared = Operator.of(matrix, device)
+        self._shared_edges: Tensor | None = None
+        if is_copied:
+            edges = np.arange(matrix.nnz, dtype=np.int32)
+            numbered = sparse.csr_array((edges, matrix.indices, matrix.indptr), shape=matrix.shape)
+            of_shared = numbered[:, shared].sorted_indices()
+            self._shared = Operator.of(of_shared, device)
+            self._shared_edges = torch.tensor(of_shared.data, device=device)
         self._source, self._only_edge, self._is_shared, self._private_edges, self._private_users = (
             torch.tensor(array, device=device)
             for array in (source, only_edge, is_shared, private_edges, users[private_edges].astype(np.int64))
         )
         self._users = matrix.shape[0]
-        self._set_weights(torch.tensor(matrix.data, device=device))
+        self._set_weights(self._all.weights)
 
     def _set_weights(self, weights: Tensor) -> None:
         self._weights = F.pad(weights, (0, 1))
-        self._all, self._shared = self._all.reweighted(weights), self._shared.reweighted(weights[self._shared_edges])
+        self._all, edges = self._all.reweighted(weights), self._shared_edges
+        self._shared = self._all if edges is None else self._shared.reweighted(weights[edges])
         squares = weights.index_select(0, self._private_edges).square()
         self._diagonal = weights.new_zeros(self._users).index_add_(0, self._private_users, squares)[:, None]
 

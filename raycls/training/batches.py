@@ -41,6 +41,7 @@ class Batcher:
     ) -> Iterator[tuple[Batch, Penalties]]:
         rng = np.random.default_rng([self.model.context.seed, epoch, SHARDS])  # a stream that no shard has
         order = np.argsort(steps.astype(np.min_scalar_type(steps.max())), kind="stable")  # narrow keys sort by radix
+        order = order.astype(edges.dtype)  # it is held for the whole epoch
         for step, rows in enumerate(np.split(order, np.bincount(steps).cumsum()[:-1])):
             if len(rows):
                 yield self._batch(epoch, step, edges[rows], negatives[rows], rng)
