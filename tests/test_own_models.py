@@ -206,6 +206,16 @@ def test_a_class_from_a_notebook_is_told_from_its_edited_self(monkeypatch):
     assert name(1) == name(1) != name(2)
 
 
+@pytest.mark.parametrize(
+    ("limits", "dim", "steps"), [((10**6, 10**7), 64, 10), ((1, 10**7), 128, 10), ((1, 2), 64, 20)]
+)
+def test_the_recipe_suits_the_datas_size_and_the_user_has_the_last_word(limits, dim, steps, monkeypatch):
+    monkeypatch.setattr("raycls.models.base.WIDE_PAIRS", range(*limits))
+    default, narrow = (runs.Experiment.of(problem(), "clsrec", changes=changes) for changes in ({}, {"dim": 8}))
+    assert (default.settings.dim, default.settings.steps_per_epoch, default.variant) == (dim, steps, "")
+    assert (narrow.settings.dim, narrow.variant) == (8, "dim=8")
+
+
 def test_a_new_setting_at_its_default_renames_no_run(monkeypatch):
     class Grown(registry.settings_class("bpr")):
         novelty: float = 0.5

@@ -122,6 +122,8 @@ GRAPH_RECIPE = FAST_RECIPE | {
 WIDE_RECIPE = {"dim": 128, "shared_negatives": 1024}
 WIDE_PAIRS = range(100_000, 3_000_001)
 """Smaller data gains nothing from `WIDE_RECIPE`, and on larger data it would double a memory that is already tight."""
+LARGE_RECIPE = {"steps_per_epoch": 20}
+"""A tenth of larger data is a batch that takes more memory than the model."""
 SEARCH_SPACE: dict[str, Any] = {
     "l2": {"log": [0.004, 0.05]},
     "weight_decay": [0.03, 0.1, 0.3],
@@ -150,9 +152,11 @@ class GradientModel(Model, nn.Module):
 
     @classmethod
     def tuned_for(cls, data: TrainingData) -> dict[str, Any]:
-        """Widen a model on middle-sized data, if it is one that adapts to its data and leaves its width open."""
-        is_open = cls.ladder and "dim" not in cls.tuned
-        return WIDE_RECIPE if is_open and data.interactions.nnz in WIDE_PAIRS else {}
+        """Suit the width and the batches to the data's size, in a model that has a ladder and leaves its width open."""
+        pairs = data.interactions.nnz
+        if not cls.ladder or "dim" in cls.tuned or pairs < WIDE_PAIRS.start:
+            return {}
+        return WIDE_RECIPE if pairs in WIDE_PAIRS else LARGE_RECIPE
 
     @classmethod
     def least_memory(cls, data: TrainingData, settings: GradientSettings) -> int:
