@@ -34,7 +34,7 @@ from raycls.recommender.listing import Listing
 
 USERS, ITEMS, PAIRS, LINKS, TASTES = 1_000_000, 200_000, 20_000_000, 5_000_000, 500
 PARTS = 20
-GAIN_BLOCKS = 60
+GAIN_BLOCKS = 72
 """Lists are timed on this many blocks of 1,024 users."""
 Figures = dict[str, Any]
 
@@ -97,11 +97,13 @@ def taste(folder: Path, scale: float) -> Figures:
 
 def gain(folder: Path, scale: float) -> Figures:
     """Time the same lists in one warm process, in two unconnected ones, and on two warm Ray workers."""
+    os.environ["NUMBA_NUM_THREADS"] = "1"  # as in a worker
     spawn = multiprocessing.get_context("spawn")
     with spawn.Manager() as manager, spawn.Pool(2) as pool:
         start = manager.Barrier(2)
         apart = max(pool.starmap(_time_share, [(folder, half, 2, start.wait) for half in range(2)]))
-    alone, (listing, blocks) = _time_share(folder, 0, 1, lambda: None), _sample(folder)
+        alone = pool.apply(_time_share, (folder, 0, 1, manager.Barrier(1).wait))
+    listing, blocks = _sample(folder)
     with Workers(2) as workers:
         start_up = _seconds(workers.on_ray(Listing.table, listing, blocks[:4])) - 4 * apart / len(blocks)
         on_ray = _seconds(workers.on_ray(Listing.table, listing, blocks, 3))

@@ -27,8 +27,8 @@ def map_on_ray(
 
 def _run_blocks(parcel: Parcel[tuple[Callable[[Any, Any], Any], Any]], blocks: Sequence[Any]) -> list[Any]:
     prepare_worker(threads=1)
-    function, shared = parcel.open()
-    return [function(shared, block) for block in blocks]
+    with parcel.kept_open() as (function, shared):
+        return [function(shared, block) for block in blocks]
 
 
 def _wait_for_a_core() -> None:

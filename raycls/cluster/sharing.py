@@ -3,7 +3,10 @@
 import io
 import pickle
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -14,6 +17,9 @@ from ray import cloudpickle
 T = TypeVar("T")
 SMALL_BYTES = 2**14
 """A smaller array is not worth an object of its own."""
+KEPT_SECONDS = 2
+
+_kept: dict[tuple[Any, ...], tuple[Any, threading.Timer]] = {}
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,18 @@ class Parcel(Generic[T]):
     def open(self) -> T:
         """Return the object. Its arrays are read-only views of the node's one copy."""
         return pickle.loads(self.shell, buffers=ray.get(self.arrays))
+
+    @contextmanager
+    def kept_open(self) -> Iterator[T]:
+        """Give the object, and keep it briefly, so that this worker's next task finds what it has cached."""
+        key = self.shell, *self.arrays
+        if kept := _kept.pop(key, None):
+            kept[1].cancel()
+        value = kept[0] if kept else self.open()
+        yield value
+        _kept[key] = value, (expiry := threading.Timer(KEPT_SECONDS, _kept.pop, (key, None)))
+        expiry.daemon = True
+        expiry.start()
 
 
 class Store:
