@@ -34,8 +34,8 @@ from raycls.recommender.listing import Listing
 
 USERS, ITEMS, PAIRS, LINKS, TASTES = 1_000_000, 200_000, 20_000_000, 5_000_000, 500
 PARTS = 20
-GAIN_BLOCKS = 72
-"""Lists are timed on this many blocks of 1,024 users."""
+GAIN_BLOCKS, WARM_UP_BLOCKS, TASK_BLOCKS = 72, 16, 4
+"""Lists are timed on blocks of 1,024 users."""
 Figures = dict[str, Any]
 
 
@@ -96,24 +96,28 @@ def taste(folder: Path, scale: float) -> Figures:
 
 
 def gain(folder: Path, scale: float) -> Figures:
-    """Time the same lists in one warm process, in two unconnected ones, and on two warm Ray workers."""
-    os.environ["NUMBA_NUM_THREADS"] = "1"  # as in a worker
+    """Time the same lists in one process, in two unconnected ones and on two Ray workers, each on one thread.
+
+    Ray's start-up, which includes handing over the model, is counted once against everyone's lists.
+    """
+    os.environ["NUMBA_NUM_THREADS"] = "1"
     spawn = multiprocessing.get_context("spawn")
     with spawn.Manager() as manager, spawn.Pool(2) as pool:
         start = manager.Barrier(2)
-        apart = max(pool.starmap(_time_share, [(folder, half, 2, start.wait) for half in range(2)]))
-        alone = pool.apply(_time_share, (folder, 0, 1, manager.Barrier(1).wait))
-    listing, blocks = _sample(folder)
+        apart = max(pool.starmap(_time_share, [(folder, half, 2, start.wait) for half in range(2)])) / GAIN_BLOCKS
+        alone = 4 * pool.apply(_time_share, (folder, 0, 4, manager.Barrier(1).wait)) / GAIN_BLOCKS
+    (listing, blocks), started = _sample(folder), time.perf_counter()
     with Workers(2) as workers:
-        start_up = _seconds(workers.on_ray(Listing.table, listing, blocks[:4])) - 4 * apart / len(blocks)
-        on_ray = _seconds(workers.on_ray(Listing.table, listing, blocks, 3))
-    times = len(listing.blocks) / len(blocks)
+        warm_up = blocks[:WARM_UP_BLOCKS]
+        ends = [time.perf_counter() for _ in workers.on_ray(Listing.table, listing, warm_up + blocks, TASK_BLOCKS)]
+    on_ray = (ends[-1] - ends[len(warm_up) - 1]) / len(blocks)
+    start_up, everyone = ends[len(warm_up) - 1] - started - len(warm_up) * on_ray, len(listing.blocks)
     return {
         "gain of two processes": round(alone / apart, 2),
         "gain of two workers": round(alone / on_ray, 2),
         "ratio": round(apart / on_ray, 2),
         "start-up seconds": round(start_up),
-        "ratio for everyone, with the start-up": round(apart * times / (on_ray * times + start_up), 2),
+        "ratio for everyone, with the start-up": round(apart * everyone / (on_ray * everyone + start_up), 2),
     }
 
 

@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
-from torch.nn import functional as F
 
 from raycls.ops.sparse import Operator
 
@@ -38,7 +37,7 @@ class InteractionGraph:
         source = np.zeros(len(degrees), np.int64)
         source[shared] = np.arange(len(shared))
         source[items[private_edges]] = len(shared) + users[private_edges]
-        only_edge = np.full(len(degrees), matrix.nnz)  # one past the end, where the weight is 0
+        only_edge = np.full(len(degrees), -1)
         only_edge[items[private_edges]] = private_edges
 
         self._all = self._shared = Operator.of(matrix, device)
@@ -47,21 +46,18 @@ class InteractionGraph:
             edges = np.arange(matrix.nnz, dtype=np.int32)
             numbered = sparse.csr_array((edges, matrix.indices, matrix.indptr), shape=matrix.shape)
             of_shared = numbered[:, shared].sorted_indices()
-            self._shared = Operator.of(of_shared, device)
             self._shared_edges = torch.tensor(of_shared.data, device=device)
+            self._shared = Operator.of(of_shared, device).reweighted(self._all.weights[self._shared_edges])
         self._source, self._only_edge, self._is_shared, self._private_edges, self._private_users = (
             torch.tensor(array, device=device)
             for array in (source, only_edge, is_shared, private_edges, users[private_edges].astype(np.int64))
         )
         self._users = matrix.shape[0]
-        self._set_weights(self._all.weights)
+        self._set_diagonal()
 
-    def _set_weights(self, weights: Tensor) -> None:
-        self._weights = F.pad(weights, (0, 1))
-        self._all, edges = self._all.reweighted(weights), self._shared_edges
-        self._shared = self._all if edges is None else self._shared.reweighted(weights[edges])
-        squares = weights.index_select(0, self._private_edges).square()
-        self._diagonal = weights.new_zeros(self._users).index_add_(0, self._private_users, squares)[:, None]
+    def _set_diagonal(self) -> None:
+        squares = self.weights.index_select(0, self._private_edges).square()
+        self._diagonal = squares.new_zeros(self._users).index_add_(0, self._private_users, squares)[:, None]
 
     @property
     def weights(self) -> Tensor:
@@ -71,7 +67,9 @@ class InteractionGraph:
     def reweighted(self, weights: Tensor) -> Self:
         """Return the graph with other weights, to which propagation passes a gradient."""
         graph = copy.copy(self)
-        graph._set_weights(weights)
+        graph._all, edges = self._all.reweighted(weights), self._shared_edges
+        graph._shared = graph._all if edges is None else self._shared.reweighted(weights[edges])
+        graph._set_diagonal()
         return graph
 
     def without(self, edges: Tensor) -> Self:
@@ -95,8 +93,9 @@ class InteractionGraph:
         source, only_edge, is_shared = (
             by_item.index_select(0, items) for by_item in (self._source, self._only_edge, self._is_shared)
         )
+        only_edge, has_edge = only_edge.clamp(min=0), only_edge >= 0
         sources = torch.cat([self._shared.T @ users, users]).float().index_select(0, source)
-        return sources * (self._weights.index_select(0, only_edge) + is_shared)[:, None]
+        return sources * torch.where(is_shared, 1, self.weights.index_select(0, only_edge) * has_edge)[:, None]
 
     def layer_mean(
         self, user_table: Tensor, item_table: Tensor, items: Tensor, layers: int, layer_zero: bool

@@ -12,6 +12,8 @@ from raycls.ops.dense import dots
 LOG2_E = 1 / math.log(2)
 ROW_MULTIPLE = 64
 """oneDNN compiles and keeps a kernel for each shape, so batches of varying size are padded to a few shapes."""
+COPIED_ROWS = 65_536
+"""oneDNN copies a transposed matrix, so a larger one is handed over in blocks."""
 
 
 class _LogSumExpDots(torch.autograd.Function):
@@ -38,7 +40,9 @@ class _LogSumExpDots(torch.autograd.Function):
         queries, keys, exponentials, total = ctx.saved_tensors
         rows = len(gradient)
         scale = F.pad(gradient, (0, len(queries) - rows))[:, None] / total
-        return dots(exponentials, keys.T).mul_(scale)[:rows], dots((queries * scale).T, exponentials.T).T, None, None
+        blocks = zip((queries * scale).split(COPIED_ROWS), exponentials.split(COPIED_ROWS), strict=True)
+        first, *others = (dots(scaled.T, some.T).T for scaled, some in blocks)
+        return dots(exponentials, keys.T).mul_(scale)[:rows], sum(others, first), None, None
 
 
 def log_sum_exp_dots(

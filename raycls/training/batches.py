@@ -30,8 +30,8 @@ class Batcher:
     def __init__(self, model: GradientModel, group: ProcessGroup) -> None:
         self.model, self.group = model, group
         interactions = model.data.interactions
-        self.edge_users, self.edge_items = interactions.tocoo().coords
-        self.by_item = interactions.T.tocsr()
+        self.edge_users, self.edge_items = interactions.tocoo(copy=False).coords
+        self.by_item = interactions.astype(bool).T.tocsr()
         self.user_weights = inverse_power(row_counts(interactions), model.settings.user_balance)
         share, degrees = model.settings.popular_negatives, interactions.sum(axis=0)
         self.item_offsets = -np.log(1 - share + share * degrees / degrees.mean())
