@@ -105,7 +105,8 @@ def trainer_and_batches(model, recipe="tuned", device="cpu", **changes):
 
 def outcome(run):
     """All of a run but its timings and its machine."""
-    varying = {"seconds_per_epoch": True, "cpu_seconds": True, "hardware": True, "curve": {"__all__": {"seconds"}}}
+    varying = dict.fromkeys(("seconds_per_epoch", "cpu_seconds", "finished", "hardware"), True)
+    varying["curve"] = {"__all__": {"seconds"}}
     return run.record.model_dump(exclude=varying), run.users.assign(ranks=run.users["ranks"].map(list)).to_dict("list")
 
 
