@@ -28,3 +28,9 @@ def ciao():
 @pytest.fixture(scope="session")
 def ciao_published():
     return real_data("ciao-published", [named.CIAO_RATINGS, named.CIAO_PUBLISHED_TRUST])
+
+
+@pytest.fixture(scope="session")
+def larger():
+    if not all((named.data_folder() / name).is_dir() for name in ("douban-book", "yelp", "epinions", "dianping")):
+        pytest.skip("the larger data sets are not in the data folder, and tests download nothing")

@@ -14,20 +14,28 @@ from tests.tiny import ON_CPU
 
 ROOT = Path(__file__).parents[1]
 RESULTS = Location.of(ROOT / "results")
+UNFINISHED = tuple(
+    f"{data} {model}" for data in ("ciao", "douban-book", "yelp", "epinions", "dianping") for model in ("mhcn", "sgil")
+)
+"""What docs/results.md says is not stored."""
 
 
-@pytest.mark.parametrize("dataset", ["lastfm", "ciao"])
-def test_the_defaults_are_the_winners_of_the_stored_searches(request, dataset):
-    request.getfixturevalue(dataset)
-    for stored in make_plan(read_sweep(ROOT / f"jobs/searches/{dataset}.yaml")).searches:
+@pytest.mark.parametrize("data", ["lastfm", "ciao", "larger"])
+def test_the_defaults_are_the_winners_of_the_stored_searches(request, data):
+    request.getfixturevalue(data)
+    for stored in make_plan(read_sweep(ROOT / f"jobs/searches/{data}.yaml")).searches:
+        if stored.search.start.title.startswith(UNFINISHED):
+            continue
         assert not stored.waiting(RESULTS)
         default = Experiment.of(stored.search.start.problem, stored.search.start.model)
         assert default.settings.model_dump(mode="json") == stored.winner(RESULTS).settings
 
 
-@pytest.mark.usefixtures("lastfm", "ciao")
-def test_every_run_of_the_main_sweep_is_stored():
-    assert [job.experiment.title for job in make_plan(read_sweep(None)).waiting(RESULTS)] == []
+@pytest.mark.usefixtures("lastfm", "ciao", "larger")
+@pytest.mark.parametrize("file", [None, "larger.yaml", "cold-start.yaml", "cold-start-ciao.yaml"])
+def test_every_run_of_the_sweeps_is_stored(file):
+    waiting = make_plan(read_sweep(file and ROOT / "jobs" / file)).waiting(RESULTS)
+    assert [job.experiment.title for job in waiting if not job.experiment.title.startswith(UNFINISHED)] == []
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from raycls.cluster.tasks import run_tasks
 from raycls.data.sampling import Sampler
 
 ROWS_PER_EXECUTION = 4_000_000
-ROWS_PER_TASK = 1_000_000
+ROWS_PER_TASK = 250_000
+"""Of one epoch. On less data than this, a second task costs more to start than it saves."""
 TASKS_AT_ONCE = 2
 """For each worker. Drawing a sample takes a small part of the time that training on it does."""
 
@@ -26,7 +27,7 @@ def stream_epochs(sampler: Sampler, shards: dict[int, pa.Table], epochs: range) 
     """
     rows = max(1, sum(map(len, shards.values())))
     span = min(max(1, ROWS_PER_EXECUTION // rows), len(epochs))
-    groups = np.array_split(list(shards), min(math.ceil(span * rows / ROWS_PER_TASK), len(shards)))
+    groups = np.array_split(list(shards), min(math.ceil(rows / ROWS_PER_TASK), len(shards)))
     store = Store()
     parcels = [store.pack({number: shards[number] for number in group.tolist()}) for group in groups]
 
