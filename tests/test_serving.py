@@ -141,7 +141,8 @@ def test_friends_that_match_nobody_are_refused(links):
 
 def test_without_friends_only_a_named_social_model_is_refused():
     findings = json.loads(fit_files(PAIRS, None, "--json").stdout)
-    assert (findings["chosen"]["model"], findings["friends_added"]) == ("social-rerank", {})
+    assert [one["model"] for one in findings["candidates"]][2:] == ["popular"]  # behind social-rerank and social-ridge
+    assert (findings["failures"], findings["friends_added"]) == ([], {})
     assert "--friends" in fit_files(PAIRS, None, "clsrec", fails=True).stderr
     newcomer = raycls.load("model").recommend(friends=frame([("new", "u1"), ("new", "u4")], "friend"), n=1)
     assert (newcomer["item"].item()[0], newcomer["source"].item()) == ("b", "friends")

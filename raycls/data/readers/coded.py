@@ -71,10 +71,9 @@ class _Column:
 def _numbered(columns: list[pa.Array]) -> tuple[pa.Array, list[np.ndarray]]:
     """Return the distinct ids, and each column as positions among them."""
     joined = pa.chunked_array([column.cast(pa.large_string()) for column in columns], pa.large_string())
-    encoded, cuts = (
-        joined.dictionary_encode().combine_chunks(),
-        np.cumsum([len(column) for column in columns], dtype=int),
-    )
+    if not len(joined):  # older Arrow cannot join an encoding of nothing
+        return joined.combine_chunks(), [np.empty(0, np.int32) for _ in columns]
+    encoded, cuts = joined.dictionary_encode().combine_chunks(), np.cumsum([len(column) for column in columns])
     return encoded.dictionary, np.split(encoded.indices.to_numpy(), cuts)[:-1]
 
 
