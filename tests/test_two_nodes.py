@@ -3,6 +3,7 @@
 import io
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -88,8 +89,11 @@ def test_a_fit_and_its_lists_survive_killed_workers(cluster):
     submit, _ = cluster
 
     def busy_workers():
-        own = psutil.Process().children(recursive=True)
-        return [process for process in own if "MapBatches" in "".join(process.as_dict(["cmdline"])["cmdline"] or ())]
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                if "MapBatches" in "".join(process.cmdline()):
+                    return [process]
+        return []
 
     files = [f"--{kind}={place}" for kind, place in DATA.items()]
     for arguments in (["fit", *files, "--out", "model"], ["recommend", "model", "--explain", "--out", "lists"]):

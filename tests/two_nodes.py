@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 os.environ.update(
@@ -19,6 +20,8 @@ with socket.create_server(("127.0.0.1", 0)) as free:
     port = free.getsockname()[1]
 
 with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    os.environ["RAY_TMPDIR"] = folder  # Ray notes the cluster's address there, in a folder that it expects
+    Path(folder, "ray").mkdir()
     cluster = Cluster()
     try:
         small = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 200_000_000}
