@@ -17,6 +17,7 @@ RESULTS = Location.of(ROOT / "results")
 UNFINISHED = tuple(
     f"{data} {model}" for data in ("ciao", "douban-book", "yelp", "epinions", "dianping") for model in ("mhcn", "sgil")
 )
+UNFINISHED += ("ciao simgcl seed 2",)
 """What docs/results.md says is not stored."""
 
 
