@@ -82,7 +82,7 @@ def samples_equal_one_process(workers, folder):
     from tests.tiny import communities
 
     interactions = communities().everything().interactions
-    stream.ROWS_PER_EXECUTION, stream.ROWS_PER_TASK = 2 * interactions.nnz, interactions.nnz // 2
+    stream.ROWS_PER_EXECUTION, stream.ROWS_PER_TASK = 2 * interactions.nnz, interactions.nnz // 4 + 1
     shards, sampler = dict(enumerate(shard_interactions(interactions))), Sampler(3, interactions.shape[1], 4, None)
     streamed = list(stream.stream_epochs(sampler, shards, range(2, 5)))
     assert [table["edge"].num_chunks for table in streamed] == [4, 4, 4]  # one from each task

@@ -20,6 +20,7 @@ from raycls.models.baselines.bpr import BPR
 from raycls.models.baselines.lightgcn import LightGCN
 from raycls.models.scorers import DotProduct
 from raycls.ops import memory
+from raycls.ops.isolation import isolated
 from raycls.report.setups import benchmarks
 from raycls.storage import Location
 from tests import own_models
@@ -103,6 +104,18 @@ def test_a_closed_form_model_is_seeded():
     first, again, other = (all_scores(f"{__name__}:Random", awkward_data(), seed=seed) for seed in (1, 1, 2))
     assert torch.equal(first, again)
     assert not torch.equal(first, other)
+
+
+def test_the_gradient_of_plain_indexing_repeats_on_several_threads():
+    table, rows, slopes = (
+        torch.randn(600, 16, requires_grad=True),
+        torch.randint(600, (20_000,)),
+        torch.randn(20_000, 16),
+    )
+    with isolated(0, torch.device("cpu")):
+        first, *others = (torch.autograd.grad(table[rows], table, slopes)[0] for _ in range(10))
+    assert all(torch.equal(first, other) for other in others)
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def test_a_library_call_leaves_the_allocator_alone(monkeypatch):

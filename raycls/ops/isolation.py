@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.utils import deterministic
 
 _TURN = threading.RLock()
 """torch's generators and default type belong to the process, so threads take turns with them."""
@@ -20,12 +21,18 @@ def isolated(seed: int, device: torch.device, gradients: bool = True) -> Iterato
         generators.append(torch.cuda.default_generators[index])
     with _TURN, torch.inference_mode(False), torch.set_grad_enabled(gradients):
         states, dtype = [generator.get_state() for generator in generators], torch.get_default_dtype()
+        mode, fills = torch.get_deterministic_debug_mode(), deterministic.fill_uninitialized_memory  # type: ignore[attr-defined]
         try:
             torch.set_default_dtype(torch.float32)
+            if device.type == "cpu" and not mode:  # or threads add up the gradient of `table[rows]` in any order
+                torch.set_deterministic_debug_mode("warn")
+                deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
             for generator in generators:
                 generator.manual_seed(seed)
             yield
         finally:
             torch.set_default_dtype(dtype)
+            torch.set_deterministic_debug_mode(mode)
+            deterministic.fill_uninitialized_memory = fills  # type: ignore[attr-defined]
             for generator, state in zip(generators, states, strict=True):
                 generator.set_state(state)
