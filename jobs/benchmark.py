@@ -100,7 +100,8 @@ def ray(bench: Bench, datasets: tuple[str, ...]) -> Rows:
     with nullcontext(bench.keep) if bench.keep else TemporaryDirectory() as folder:
         file = Path(folder, "sweep.json")
         entries = [entry for entry in read_sweep(None).models if entry.name in bench.models]
-        sweep = read_sweep(None).model_copy(update={"datasets": [datasets[0]], "models": entries, "device": "cpu"})
+        part = {"datasets": list(datasets), "models": entries, "seeds": list(range(bench.seeds)), "device": "cpu"}
+        sweep = read_sweep(None).model_copy(update=part)
         file.write_text(sweep.model_dump_json())
         started = time.perf_counter()
         command = [sys.executable, Path(__file__).with_name("sweep.py"), file, "--out", f"{folder}/ray"]
@@ -112,7 +113,7 @@ def ray(bench: Bench, datasets: tuple[str, ...]) -> Rows:
         plain = time.perf_counter() - started
         is_same = stored_metrics(f"{folder}/ray") == stored_metrics(f"{folder}/plain")
     times = {"plain s": plain, "Ray s": through_ray, "Ray adds %": 100 * (through_ray / plain - 1)}
-    yield {"data": datasets[0], **times, "same metrics": "yes" if is_same else "no"}
+    yield {"data": ", ".join(datasets), "runs": len(experiments), **times, "same metrics": "yes" if is_same else "no"}
 
 
 PARTS = {part.__name__: part for part in (peer, models, workers, scale, request, ray)}
@@ -132,7 +133,7 @@ def cell(value: Any) -> str:
     multiple=True,
     type=click.Choice(list(TARGET_NDCG)),
     default=["lastfm", "ciao"],
-    help="`models` uses all; `peer` and `ray` the first; `workers` the last.",
+    help="`models` and `ray` use all; `peer` the first; `workers` the last.",
 )
 @click.option("--device", type=click.Choice(["cpu", "cuda"]), default="cpu", show_default=True)
 @click.option("--threads", type=click.IntRange(1), default=2, show_default=True)
@@ -145,6 +146,7 @@ def cell(value: Any) -> str:
     default=list(MODELS),
     help="For `models` and `ray`.",
 )
+@click.option("--seeds", type=click.IntRange(1), default=3, show_default=True, help="How many `ray` runs of each.")
 @click.option("--keep", type=click.Path(exists=True, file_okay=False), help="An empty folder for the runs of `ray`.")
 def main(parts: tuple[str, ...], datasets: tuple[str, ...], device: str, **options: Any) -> None:
     if device == "cuda" and not torch.cuda.is_available():

@@ -52,6 +52,7 @@ class Bench:
     epochs: int
     """Timed epochs, after one that warms up."""
     models: tuple[str, ...] = ()
+    seeds: int = 3
     keep: str | None = None
 
     def _runtime(self, **changes: Any) -> Runtime:

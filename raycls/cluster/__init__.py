@@ -15,6 +15,7 @@ LOOPBACK = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",  # only the dashboard reads them
     "RAY_worker_niceness": "0",  # at the default of 15, any other busy program starves the training
     "RAY_idle_worker_killing_time_threshold_ms": "600000",  # a new Data worker costs seconds of imports
 }

@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import DEFAULT, patch
 
 import ray
-from ray._private import services, utils, worker
+from ray._private import node, utils, worker
 
 
 def usable_cores() -> int:
@@ -20,19 +20,12 @@ def usable_cores() -> int:
 
 
 def start_here(folder: Path, **options: Any) -> None:
-    """Start Ray with its files in `folder`.
+    """Start Ray with its files in `folder`, and without the three processes that serve only a cluster's operator.
 
-    Even when switched off, Ray's dashboard process asks cloud metadata addresses, unless its home has a certain file.
+    Even when switched off, the dashboard's would ask cloud metadata addresses. The autoscaler's and the log
+    monitor's would only take time from the runs.
     """
-    (folder / "ray_bootstrap_config.yaml").write_text("{}")
-    start = services.start_ray_process
-
-    def start_with_home(command: list[str], process_type: str, **details: Any) -> Any:
-        if process_type == "dashboard":
-            details["env_updates"] = (details.get("env_updates") or {}) | {"HOME": str(folder)}
-        return start(command, process_type, **details)
-
-    with patch.object(services, "start_ray_process", start_with_home):
+    with patch.multiple(node.Node, start_api_server=DEFAULT, start_monitor=DEFAULT, start_log_monitor=DEFAULT):
         ray.init("local", include_dashboard=False, _temp_dir=str(folder), **options)
 
 

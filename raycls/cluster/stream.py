@@ -15,6 +15,8 @@ from raycls.data.sampling import Sampler
 ROWS_PER_EXECUTION = 4_000_000
 ROWS_PER_TASK = 250_000
 """Of one epoch. On less data than this, a second task costs more to start than it saves."""
+LEAD = 0.25
+"""The share of a span that is left when the next is ordered. Earlier, a selection that stops would waste more."""
 TASKS_AT_ONCE = 2
 """For each worker. Drawing a sample takes a small part of the time that training on it does."""
 
@@ -40,8 +42,11 @@ def stream_epochs(sampler: Sampler, shards: dict[int, pa.Table], epochs: range) 
     with ThreadPoolExecutor(1) as ahead:
         coming = ahead.submit(execute, 0)
         for offset in range(0, len(epochs), span):
-            by_group, coming = coming.result(), ahead.submit(execute, offset + span)
-            yield from map(pa.concat_tables, zip(*by_group, strict=True))
+            tables = list(map(pa.concat_tables, zip(*coming.result(), strict=True)))
+            lead = math.ceil(span * LEAD)
+            yield from tables[:-lead]
+            coming = ahead.submit(execute, offset + span)
+            yield from tables[-lead:]
 
 
 def _draw(sampler: Sampler, epochs: range, groups: list[Parcel[dict[int, pa.Table]]], group: int) -> list[pa.Table]:
