@@ -1,6 +1,7 @@
 """Similar items, and people to befriend. Where a model has no view, the cosine of the interactions decides."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +18,7 @@ def similar_items(ranker: Ranker, items: np.ndarray, k: int) -> Scored:
     found = found.take((found.items != items[found.people]) & (found.scores > 0))
     if len(lacking := np.flatnonzero(np.bincount(found.people, minlength=len(items)) == 0)):
         by_item = ranker.profiles.liked.T.tocsr()
-        cosines = _cosines(by_item[items[lacking]], by_item)
+        cosines = _cosines(by_item[items[lacking]], _unit_columns(by_item))
         cosines = replace(cosines, people=lacking[cosines.people])
         found = Scored.joined([found, cosines.take(cosines.items != items[cosines.people])])
     return found.best(k)
@@ -26,10 +27,11 @@ def similar_items(ranker: Ranker, items: np.ndarray, k: int) -> Scored:
 def similar_users(ranker: Ranker, query: Query, k: int) -> Scored:
     """Return the `k` users who are most like each person, and are not yet their friends."""
     counts, parts = row_counts(query.friends), []
+    everyone = cache(lambda: _unit_columns(ranker.profiles.liked))
     for count in np.unique(counts):  # what a person is offered must not depend on the others' numbers of friends
         people = np.flatnonzero(counts == count)
         some = query.take(people)
-        part = ranker.retriever.similar_users(some, k + 1 + count) or _cosines(some.items, ranker.profiles.liked)
+        part = ranker.retriever.similar_users(some, k + 1 + count) or _cosines(some.items, everyone())
         parts.append(replace(part, people=people[part.people]))
     found = Scored.joined(parts)
     is_known = (found.items == query.rows[found.people]) | contains(query.friends, found.people, found.items)
@@ -37,6 +39,10 @@ def similar_users(ranker: Ranker, query: Query, k: int) -> Scored:
     return found.take(~is_known & (found.scores > 0) & ranker.profiles.was_trained(found.items)).best(k)
 
 
-def _cosines(some: sparse.csr_array, everyone: sparse.csr_array) -> Scored:
-    product = (normalise(some, 0.5, 0) @ normalise(everyone, 0.5, 0).T).tocsr()
+def _unit_columns(rows: sparse.csr_array) -> sparse.csr_array:
+    return normalise(rows, 0.5, 0).T.tocsr()
+
+
+def _cosines(rows: sparse.csr_array, unit_columns: sparse.csr_array) -> Scored:
+    product = normalise(rows, 0.5, 0) @ unit_columns
     return Scored(*entries_of(product), product.data)
