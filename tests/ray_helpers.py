@@ -34,7 +34,7 @@ NO_REAL_AWS = {
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 SMALL = {"dim": 16, "shared_negatives": 64, "steps_per_epoch": 4, "learning_rate": 0.01}
-LONG_ENOUGH = SMALL | {"max_epochs": 30, "validate_every": 10, "l2": 1e-4}
+LONG_ENOUGH = SMALL | {"max_epochs": 30, "validate_every": 10, "l2": 1e-4, "rivals": 30}
 
 
 def sweep_of(*models, **keys):

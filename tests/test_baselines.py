@@ -1,5 +1,7 @@
 """The newer baselines against plain dense versions of their equations. `test_ops` has the older ones."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -115,8 +117,9 @@ def test_mhcn():
     assert_same_values_and_gradients([found * 2048], [0.01 * plain], list(model.parameters()))
 
 
-def test_sgil_lowers_the_variance_with_its_embeddings_and_raises_it_with_its_environments():
-    model, batch = model_and_batch("sgil", shared_negatives=9)
+@pytest.mark.parametrize("loss", ["softmax", "bpr"], ids=["shared negatives", "the batch's items"])
+def test_sgil_lowers_the_variance_with_its_embeddings_and_raises_it_with_its_environments(loss):
+    model, batch = model_and_batch("sgil", shared_negatives=9, loss=loss)
     graph = hat(torch.cat([torch.cat([S, R], dim=1), torch.cat([R.T, torch.zeros(40, 40)], dim=1)]))
     nodes, (starts, ends) = torch.cat([model.user_table, model.item_table]), graph.nonzero().T
 
@@ -131,7 +134,7 @@ def test_sgil_lowers_the_variance_with_its_embeddings_and_raises_it_with_its_env
     assert_model_is(model, *torch.stack(list(encodings())).mean(0).split([30, 40]))
     generator = seeded()
     environments = [F.normalize(one).split([30, 40]) for one in encodings(generator)]
-    negatives = batch.positives[torch.randint(len(batch.users), (9,), generator=generator)]
+    negatives = batch.shared_negatives if loss == "softmax" else batch.positives
     candidates = torch.cat([batch.positives[:, None], negatives.expand(len(batch.users), -1)], dim=1)
     logits = torch.stack([(users[batch.users, None] * items[candidates]).sum(2) / 0.2 for users, items in environments])
     losses = -logits.log_softmax(2)[..., 0]
@@ -141,3 +144,12 @@ def test_sgil_lowers_the_variance_with_its_embeddings_and_raises_it_with_its_env
     torch.testing.assert_close(
         torch.autograd.grad(found, mlps), torch.autograd.grad(-variance, mlps), rtol=1e-2, atol=1e-4
     )
+
+
+def test_sgil_holds_its_environments_until_they_next_learn():
+    model, batch = model_and_batch("sgil", adversary_every=2)
+    first = model.loss(batch, seeded())["softmax"]
+    with torch.no_grad():
+        model.last_layers[0].bias += 1
+    assert model.loss(replace(batch, step=1), seeded())["softmax"] == first
+    assert model.loss(replace(batch, step=2), seeded())["softmax"] != first

@@ -23,6 +23,7 @@ from raycls.ops import memory
 from raycls.ops.isolation import isolated
 from raycls.report.setups import benchmarks
 from raycls.storage import Location
+from raycls.training.history import CurvePoint, History
 from tests import own_models
 from tests.tiny import ON_CPU, SMALL, all_scores, awkward_data, experiment, problem, trainer_and_batches
 
@@ -236,6 +237,42 @@ def test_a_new_setting_at_its_default_renames_no_run(monkeypatch):
     before = experiment("bpr").name
     monkeypatch.setattr(registry, "settings_class", lambda model: Grown)
     assert experiment("bpr").name == before != experiment("bpr", novelty=1).name
+
+
+def history_of(*scores):
+    points = [CurvePoint(epoch=10 * (at + 1), loss=0, seconds=0, validation=score) for at, score in enumerate(scores)]
+    return History(epoch=10 * len(scores), curve=points)
+
+
+@pytest.mark.parametrize(
+    ("scores", "is_behind"),
+    [((0, 0), False), ((1, 4, 2), False), ((1, 2, 3), True), ((1, 2, 4, 4), True), ((1, 2, 4, 6, 0), False)],
+    ids=["warming up", "ahead so far", "level", "overtaken", "past the leader's end"],
+)
+def test_a_try_is_judged_by_what_the_leader_had_reached_by_the_same_epoch(scores, is_behind):
+    assert history_of(*scores).is_behind(history_of(2, 3, 1, 5), max_epochs=90) == is_behind
+
+
+def test_a_ladder_stops_a_losing_try_after_a_third_of_its_epochs_and_does_not_take_it_up_again(monkeypatch, tmp_path):
+    monkeypatch.setattr(BPR, "ladder", {"learning_rate": 1e-4})
+    climb, last_epochs = runs.Experiment.of(problem(), "bpr", changes=SMALL | {"max_epochs": 12, "patience": 9}), {}
+    runtime = replace(
+        ON_CPU,
+        on_progress=lambda progress: last_epochs.update({progress.trying: progress.epoch}),
+        checkpoints=Location.of(tmp_path / "run"),
+    )
+    score = climb.select(runtime).score
+    assert last_epochs == {"": 12, "learning_rate=4e-06": 4, "learning_rate=400": 4}
+    last_epochs.clear()
+    monkeypatch.setattr(History, "is_behind", lambda *_: False)  # as when a GPU repeats the leader a little worse
+    assert (climb.select(runtime).score, last_epochs) == (score, {})
+
+
+def test_a_ladder_leaves_out_the_rivals_of_a_loss_that_has_none():
+    unseen = replace(problem(), dataset="unseen")
+    pairwise = runs.Experiment.of(unseen, "lightgcn", changes={"loss": "bpr"})
+    assert (list(pairwise.ladder), pairwise.variant) == (["l2"], "loss=bpr")
+    assert list(runs.Experiment.of(unseen, "lightgcn").ladder) == ["rivals", "l2"]
 
 
 def test_a_ladder_climbs_to_the_best_value_on_validation_unless_the_user_sets_it(monkeypatch):

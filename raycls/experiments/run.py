@@ -73,7 +73,8 @@ class Experiment:
         given = searched | dict(changes or {})
         settings = _settings(problem, model, recipe, given)
         is_open = recipe == "tuned" and not getattr(settings, "epochs", None)
-        ladder = {key: factor for key, factor in model_class.ladder.items() if is_open and key not in given}
+        steps = model_class.ladder_for(settings) if is_open else {}
+        ladder = {key: factor for key, factor in steps.items() if key not in given}
         for key in ladder:
             if not isinstance(getattr(settings, key, None), int | float):
                 raise RayclsError(f"The ladder of {model} names {key!r}, which is not one of its numeric settings.")
@@ -107,7 +108,8 @@ class Experiment:
         searched = searched_settings(self.model, self.problem.dataset, self.problem.split.name)
         defaults = _settings(self.problem, self.model, self.recipe, searched if self.recipe == "tuned" else {})
         is_open = self.recipe == "tuned" and not getattr(self.settings, "epochs", None)
-        pinned = self.model_class.ladder.keys() - self.ladder.keys() - searched.keys() if is_open else set()
+        steps = self.model_class.ladder_for(self.settings) if is_open else {}
+        pinned = steps.keys() - self.ladder.keys() - searched.keys()
         if getattr(self.settings, "quick", False):  # a preset, whose values need no spelling out
             defaults = type(defaults).parse({"quick": True}).model_copy(update={"quick": False})
         changed = {key: value for key, value in self.settings if value != getattr(defaults, key) or key in pinned}
@@ -151,7 +153,7 @@ class Experiment:
             start = best
             for step in (factor, 1 / factor):
                 for _ in range(LADDER_STEPS):
-                    tried = best.experiment._validate_scaled(key, step, runtime)
+                    tried = best.experiment._validate_scaled(key, step, runtime, best.history)
                     if not tried or tried.score <= best.score:
                         break
                     best = tried
@@ -159,7 +161,7 @@ class Experiment:
                     break
         return best
 
-    def _validate_scaled(self, key: str, factor: float, runtime: Runtime) -> Selection | None:
+    def _validate_scaled(self, key: str, factor: float, runtime: Runtime, leader: History) -> Selection | None:
         """Return None if the scaled setting is out of its range, or makes the model diverge."""
         scaled, is_whole = getattr(self.settings, key) * factor, type(self.settings).model_fields[key].annotation is int
         value = round(scaled) if is_whole else float(f"{scaled:.2g}")
@@ -169,7 +171,7 @@ class Experiment:
             return None
         logger.info("select: trying %s=%s", key, _brief(value))
         with suppress(DivergedError):
-            return experiment._validate(runtime.trying(f"{key}={_brief(value)}"))
+            return experiment._validate(runtime.trying(f"{key}={_brief(value)}"), leader)
         return None
 
     def _refuse_edited_model(self) -> None:
@@ -177,10 +179,10 @@ class Experiment:
         if files_hash(self.model_class) not in (None, self.source_hash):
             raise RayclsError(f"{self.model} was edited after this run was planned. Run the command again.")
 
-    def _validate(self, runtime: Runtime) -> Selection:
+    def _validate(self, runtime: Runtime, leader: History | None = None) -> Selection:
         problem, runtime = self.problem, self._with_own_checkpoints(runtime)
         data, held_out = problem.selection_data, problem.split.validation
-        return Selection(self, *select(self.model_class, self.settings, data, held_out, problem.seed, runtime))
+        return Selection(self, *select(self.model_class, self.settings, data, held_out, problem.seed, runtime, leader))
 
     def _with_own_checkpoints(self, runtime: Runtime) -> Runtime:
         place = runtime.checkpoints

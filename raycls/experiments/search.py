@@ -16,6 +16,7 @@ from raycls.errors import DivergedError
 from raycls.experiments.records import FORMAT_VERSION
 from raycls.experiments.run import Experiment
 from raycls.experiments.space import Range, Space
+from raycls.training.history import warm_up
 from raycls.training.runtime import Progress, Runtime
 
 if TYPE_CHECKING:
@@ -54,8 +55,8 @@ class Proposal:
         """Validate the settings. After a third of its epochs, a trial that is behind the median one is stopped."""
         import optuna
 
-        warm_up = getattr(self.experiment.settings, "max_epochs", 0) // 3
-        study = _study(self.earlier, {}, pruner=optuna.pruners.MedianPruner(ROUND, warm_up))
+        first_judged = warm_up(getattr(self.experiment.settings, "max_epochs", 0))
+        study = _study(self.earlier, {}, pruner=optuna.pruners.MedianPruner(ROUND, first_judged))
         watched, started = study.ask(), time.perf_counter()
         curve: list[tuple[int, float]] = []
 

@@ -14,6 +14,7 @@ from raycls.data.dataset import TrainingData
 from raycls.data.sampling import Sampling
 from raycls.models.losses import Batch, Embeddings, bpr_loss, softmax_loss
 from raycls.models.model import Context, Model
+from raycls.models.recipes import FAST_RECIPE, LARGE_RECIPE, WIDE_PAIRS, WIDE_RECIPE
 from raycls.models.retrieval import Retriever
 from raycls.models.scorers import DotProduct
 from raycls.ops.collectives import Routed, all_to_all
@@ -95,43 +96,6 @@ class GraphSettings(GradientSettings):
         return self
 
 
-FAST_RECIPE: dict[str, Any] = {
-    "learning_rate": 0.03,
-    "dense_learning_rate": 0.003,
-    "l2": 3e-3,
-    "loss": "softmax",
-    "shared_negatives": 256,
-    "popular_negatives": 0.5,
-    "sampling": "edges",
-    "steps_per_epoch": 10,
-    "average_decay": 0.97,
-    "max_epochs": 200,
-    "validate_every": 10,
-    "patience": 4,
-}
-"""Few large steps: where each model's `tuned` recipe starts from."""
-GRAPH_RECIPE = FAST_RECIPE | {
-    "learning_rate": 0.04,
-    "l2": 0.01,
-    "weight_decay": 0.1,
-    "rivals": 30,
-    "max_epochs": 150,
-    "patience": 2,
-}
-"""What suits the built-in graph models on most data. The best `l2` varies tenfold, so they put it on their ladder."""
-WIDE_RECIPE = {"dim": 128, "shared_negatives": 1024}
-WIDE_PAIRS = range(100_000, 3_000_001)
-"""Smaller data gains nothing from `WIDE_RECIPE`, and on larger data it would double a memory that is already tight."""
-LARGE_RECIPE = {"steps_per_epoch": 20}
-"""A tenth of larger data is a batch that takes more memory than the model."""
-SEARCH_SPACE: dict[str, Any] = {
-    "l2": {"log": [0.004, 0.05]},
-    "weight_decay": [0.03, 0.1, 0.3],
-    "rivals": [10, 30],
-}
-"""Where each model's `space` starts from."""
-
-
 class GradientModel(Model, nn.Module):
     """A propagation over the whole graph, a head over a batch's users, and a loss. Dense weights are made in `build`.
 
@@ -157,6 +121,10 @@ class GradientModel(Model, nn.Module):
         if not cls.ladder or "dim" in cls.tuned or pairs < WIDE_PAIRS.start:
             return {}
         return WIDE_RECIPE if pairs in WIDE_PAIRS else LARGE_RECIPE
+
+    @classmethod
+    def ladder_for(cls, settings: GradientSettings) -> dict[str, float]:
+        return {key: factor for key, factor in cls.ladder.items() if key != "rivals" or settings.loss == "softmax"}
 
     @classmethod
     def least_memory(cls, data: TrainingData, settings: GradientSettings) -> int:

@@ -81,6 +81,11 @@ class Model(ABC):
         self.data, self.settings, self.context = data, settings, context
 
     @classmethod
+    def ladder_for(cls, settings: Any) -> dict[str, float]:
+        """Return the part of the ladder that makes a difference under these settings."""
+        return cls.ladder
+
+    @classmethod
     def tuned_for(cls, data: TrainingData) -> dict[str, Any]:
         """Return what the `tuned` recipe further changes for data of this shape."""
         return {}

@@ -36,7 +36,7 @@ lastfm:
       user_balance: 0.5
     simgcl: {contrastive_weight: 0.22, l2: 0.0056, rivals: 10.0, weight_decay: 0.1}
     mhcn: {l2: 0.0073, learning_rate: 0.003, rivals: 1.0}
-    sgil: {l2: 0.00085, learning_rate: 0.005, temperature: 0.2, variance_weight: 0.064}
+    sgil: {learning_rate: 0.012, temperature: 0.24, variance_weight: 0.01, weight_decay: 1.0}
     clsrec: &lastfm_clsrec
       <<: *lastfm
       contrastive_weight: 0.003
@@ -86,6 +86,8 @@ ciao: &ciao
       rivals: 3.0
       weight_decay: 0.03
     simgcl: {<<: *ciao_start, contrastive_weight: 0.11, l2: 0.0076, learning_rate: 0.039, rivals: 3.0, weight_decay: 0.1}
+    mhcn: {dim: 64, sampling: users, max_epochs: 80, l2: 0.001, learning_rate: 0.0023, rivals: 1.0}
+    sgil: {sampling: users, learning_rate: 0.014, temperature: 0.24, variance_weight: 0.0058, weight_decay: 1.0}
     clsrec: &ciao_clsrec
       <<: *ciao_start
       l2: 0.0044
@@ -134,9 +136,9 @@ dianping:
     clsrec: {l2: 0.0073, layers: 4, rivals: 10.0, weight_decay: 0.1}
 demo: # so small that the models peak within 20 epochs
   random:
-    bpr: &short {l2: 0.03, max_epochs: 20, validate_every: 2}
+    bpr: &short {l2: 0.03, rivals: 10, max_epochs: 20, validate_every: 2}
     diffnet: *short
-    lightgcn: &graph {<<: *short, l2: 0.01}
+    lightgcn: &graph {<<: *short, l2: 0.01, rivals: 30}
     simgcl: *graph
     sociallgn: *graph
     clsrec: *graph

@@ -58,9 +58,15 @@ def fit(model: type[Model], settings: Settings, data: TrainingData, epochs: int,
 
 
 def select(
-    model: type[Model], settings: Settings, data: TrainingData, held_out: sparse.csr_array, seed: int, runtime: Runtime
+    model: type[Model],
+    settings: Settings,
+    data: TrainingData,
+    held_out: sparse.csr_array,
+    seed: int,
+    runtime: Runtime,
+    leader: History | None = None,
 ) -> tuple[History, Retriever | None]:
-    """Return the validation curve, whose `best` says how long to train.
+    """Return the validation curve, whose `best` says how long to train. It ends early if it falls behind `leader`.
 
     A model without epochs has one point, at epoch 0, and its retriever comes back too.
     """
@@ -76,7 +82,7 @@ def select(
     from raycls.training.loop import train
 
     with _size_checked(model, settings, data, runtime):
-        return train(model, settings, data, runtime.context(seed), runtime, validate=validate)[1], None
+        return train(model, settings, data, runtime.context(seed), runtime, validate=validate, leader=leader)[1], None
 
 
 def _size_checked(

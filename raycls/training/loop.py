@@ -32,16 +32,20 @@ def train(
     runtime: Runtime,
     epochs: int | None = None,
     validate: Callable[[Retriever], float] | None = None,
+    leader: History | None = None,
 ) -> tuple[Trainer, History]:
-    """Train for `epochs`, or with `validate` until the settings' patience or `max_epochs` ends."""
+    """Train for `epochs`, or with `validate` until the settings' patience or `max_epochs` ends.
+
+    Once it has warmed up, a selection also ends at a validation step where it is behind its `leader`.
+    """
     assert issubclass(model, GradientModel)
     assert isinstance(settings, GradientSettings)
     group, cpu_started = runtime.group, time.process_time()
     phase, last_epoch = "select" if validate else "train", epochs or settings.max_epochs
     trainer = Trainer(model, data, settings, context, group)
     checkpoint = runtime.checkpoints and runtime.checkpoints.parent / f"{runtime.checkpoints.name}.{phase}.safetensors"
-    history = _resume(trainer, checkpoint, last_epoch) if checkpoint else History()
-    if history.epoch == last_epoch or history.is_stale(settings.patience):
+    history, is_over = _resume(trainer, checkpoint, last_epoch) if checkpoint else (History(), False)
+    if is_over:
         return trainer, history
 
     sampler = make_sampler(data.interactions, settings, context.seed)
@@ -66,7 +70,8 @@ def train(
                 history.curve.append(
                     point := CurvePoint(**so_far, loss=loss, validation=validate(trainer.snapshot()[0]))
                 )
-            is_over = history.epoch == last_epoch or history.is_stale(settings.patience)
+            is_pruned = leader is not None and history.is_behind(leader, last_epoch)
+            is_over = history.epoch == last_epoch or history.is_stale(settings.patience) or is_pruned
             selection_is_over = bool(validate) and is_over
             if checkpoint and (reports[0][1] or selection_is_over):
                 state = {} if selection_is_over else trainer.state()  # the refit needs only the curve
@@ -81,11 +86,14 @@ def train(
     return trainer, history
 
 
-def _resume(trainer: Trainer, checkpoint: Location, last_epoch: int) -> History:
-    """One worker reads for all, so that they agree even if the file is being replaced."""
+def _resume(trainer: Trainer, checkpoint: Location, last_epoch: int) -> tuple[History, bool]:
+    """Return how far the phase had come, and whether it had ended, in which case a selection kept no weights.
+
+    One worker reads for all, so that they agree even if the file is being replaced.
+    """
     group = trainer.group
     history, state = group.all_gather(read_checkpoint(checkpoint) if group.rank == 0 else (History(), {}))[0]
     if history.epoch > last_epoch:  # left by a run that selected a later epoch, as can happen on a GPU
-        return History()
+        return History(), False
     trainer.restore(state)
-    return history
+    return history, history.epoch == last_epoch or (history.epoch > 0 and not state)

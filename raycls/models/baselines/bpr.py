@@ -1,6 +1,7 @@
 from torch import Tensor
 
-from raycls.models.base import GRAPH_RECIPE, SEARCH_SPACE, Embeddings, GradientModel
+from raycls.models.base import Embeddings, GradientModel
+from raycls.models.recipes import GRAPH_RECIPE, LADDER, SEARCH_SPACE
 
 
 class BPR(GradientModel):
@@ -12,7 +13,7 @@ class BPR(GradientModel):
     baseline = True
     columns_independent = True
     tuned = GRAPH_RECIPE | {"l2": 0.04, "rivals": 10}
-    ladder = {"l2": 2}
+    ladder = LADDER
     space = SEARCH_SPACE | {"l2": {"log": [0.01, 0.1]}, "weight_decay": [0.1, 0.3, 1]}
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:

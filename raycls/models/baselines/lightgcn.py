@@ -1,6 +1,7 @@
 from torch import Tensor
 
-from raycls.models.base import GRAPH_RECIPE, SEARCH_SPACE, Embeddings, GraphModel, GraphSettings
+from raycls.models.base import Embeddings, GraphModel, GraphSettings
+from raycls.models.recipes import GRAPH_RECIPE, LADDER, SEARCH_SPACE
 
 
 class LightGCNSettings(GraphSettings):
@@ -15,7 +16,7 @@ class LightGCN(GraphModel):
     baseline = True
     columns_independent = True
     tuned = GRAPH_RECIPE
-    ladder = {"l2": 2}
+    ladder = LADDER
     space = SEARCH_SPACE | {"layers": [3, 4]}
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from raycls.data.dataset import TrainingData
-from raycls.models.base import GRAPH_RECIPE, Batch, Embeddings, GradientModel, GradientSettings
+from raycls.models.base import Batch, Embeddings, GradientModel, GradientSettings
+from raycls.models.recipes import GRAPH_RECIPE
 from raycls.ops.neighbours import pruned_product
 from raycls.ops.sparse import Operator, normalise
 
@@ -72,12 +73,16 @@ class MHCN(GradientModel):
         return (stacked * weights).sum(0) + plain / 2
 
     def propagate(self, items: Tensor, batch_edges: Tensor | None = None) -> Embeddings:
-        layer = totals = [*(self.user_table * gate(self.user_table).sigmoid() for gate in self.gates), self.item_table]
+        def wanted(streams: list[Tensor]) -> list[Tensor]:
+            return [*streams[:-1], streams[-1].index_select(0, items)]  # a catalogue can be far larger than a batch
+
+        layer = [*(self.user_table * gate(self.user_table).sigmoid() for gate in self.gates), self.item_table]
+        totals = wanted(layer)
         for _ in range(self.settings.layers):
             by_channel = [channel @ rows for channel, rows in zip(self.channels, layer, strict=False)]
             layer = [*by_channel, self.graph @ layer[-1], self.graph.T @ self.mix(layer[:-1])]
-            totals = [total + F.normalize(rows) for total, rows in zip(totals, layer, strict=True)]
-        return Embeddings([self.mix(totals[:-1])], totals[-1].index_select(0, items))
+            totals = [total + F.normalize(rows) for total, rows in zip(totals, wanted(layer), strict=True)]
+        return Embeddings([self.mix(totals[:-1])], totals[-1])
 
     def loss(self, batch: Batch, generator: torch.Generator) -> dict[str, Tensor]:
         def shuffled(rows: Tensor, *axes: int) -> Tensor:

@@ -3,7 +3,8 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from raycls.models.base import GRAPH_RECIPE, SEARCH_SPACE, Batch, Embeddings, GradientModel, GradientSettings
+from raycls.models.base import Batch, Embeddings, GradientModel, GradientSettings
+from raycls.models.recipes import GRAPH_RECIPE, LADDER, SEARCH_SPACE
 from raycls.ops.losses import draw_distinct, info_nce
 from raycls.ops.sparse import Operator, normalise
 
@@ -35,7 +36,7 @@ class SimGCL(GradientModel):
     settings: SimGCLSettings
     baseline = True
     tuned = GRAPH_RECIPE | {"contrastive_weight": 0.1}
-    ladder = {"l2": 2}
+    ladder = LADDER
     space = SEARCH_SPACE | {"contrastive_weight": {"log": [0.03, 0.4]}}
 
     def build(self) -> None:

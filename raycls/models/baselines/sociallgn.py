@@ -1,7 +1,8 @@
 import torch
 from torch import Tensor, nn
 
-from raycls.models.base import GRAPH_RECIPE, SEARCH_SPACE, Embeddings, GraphModel, GraphSettings
+from raycls.models.base import Embeddings, GraphModel, GraphSettings
+from raycls.models.recipes import GRAPH_RECIPE, LADDER, SEARCH_SPACE
 from raycls.ops.sparse import Operator, normalise
 
 
@@ -20,7 +21,7 @@ class SocialLGN(GraphModel):
 
     settings: SocialLGNSettings
     tuned = GRAPH_RECIPE
-    ladder = {"l2": 2}
+    ladder = LADDER
     space = SEARCH_SPACE | {"layers": [3, 4]}
     social = True
     baseline = True
