@@ -14,10 +14,7 @@ from tests.tiny import ON_CPU
 
 ROOT = Path(__file__).parents[1]
 RESULTS = Location.of(ROOT / "results")
-UNFINISHED = tuple(
-    f"{data} {model}" for data in ("ciao", "douban-book", "yelp", "epinions", "dianping") for model in ("mhcn", "sgil")
-)
-UNFINISHED += ("ciao simgcl seed 2",)
+UNFINISHED = (*(f"{data} mhcn" for data in ("douban-book", "yelp", "epinions", "dianping")), "dianping sgil")
 """What docs/results.md says is not stored."""
 
 
@@ -25,8 +22,6 @@ UNFINISHED += ("ciao simgcl seed 2",)
 def test_the_defaults_are_the_winners_of_the_stored_searches(request, data):
     request.getfixturevalue(data)
     for stored in make_plan(read_sweep(ROOT / f"jobs/searches/{data}.yaml")).searches:
-        if stored.search.start.title.startswith(UNFINISHED):
-            continue
         assert not stored.waiting(RESULTS)
         default = Experiment.of(stored.search.start.problem, stored.search.start.model)
         assert default.settings.model_dump(mode="json") == stored.winner(RESULTS).settings
