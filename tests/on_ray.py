@@ -38,7 +38,7 @@ def _where_it_lies(shared, block):
     """Also kill the worker, the first time that one gets block 5."""
     array, mark = shared
     if block == 5 and not mark.exists():
-        mark.touch()
+        mark.write_text(str(os.getpid()))
         os.kill(os.getpid(), signal.SIGKILL)
     for mapping in psutil.Process().memory_maps(grouped=False) if sys.platform == "linux" else ():
         start, end = (int(address, 16) for address in mapping.addr.split("-"))
@@ -51,10 +51,9 @@ def workers_share_one_copy_and_a_killed_one_changes_nothing(workers, folder):
     array = np.arange(100_000) * 3
     values, pids, is_shared = zip(*workers.on_ray(_where_it_lies, (array, folder / "killed"), range(12)), strict=True)
     assert list(values) == list(array[:12])
-    assert (folder / "killed").exists()
+    assert int((folder / "killed").read_text()) not in (pids[5], os.getpid())
     assert all(is_shared)
     assert os.getpid() not in pids
-    assert len(set(pids)) > 1
 
 
 def _numba_threads(shared, block):
