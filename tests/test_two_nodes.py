@@ -10,6 +10,7 @@ import pandas as pd
 import psutil
 import pytest
 import yaml
+from threadpoolctl import threadpool_limits
 
 import raycls
 from raycls.data.synthetic import planted_tastes
@@ -101,7 +102,8 @@ def test_a_fit_and_its_lists_survive_killed_workers(cluster):
         wait_until(lambda: busy_workers() or job.poll() is not None, "a worker")[0].kill()  # noqa: B023
         assert "on the cluster" in output_of(job)
 
-    here, there = raycls.fit(*DATA.values()), raycls.load(f"{RESULTS}/model")
+    with threadpool_limits(1):  # as in a Ray job: a fit's rounding follows its number of threads
+        here, there = raycls.fit(*DATA.values()), raycls.load(f"{RESULTS}/model")
     assert there.findings.model_dump(exclude={"dataset"}) == here.findings.model_dump(exclude={"dataset"})
     mark, *parts = Location.of(f"{RESULTS}/lists").children()
     assert (mark.name, len(parts)) == ("_SUCCESS", 3)
