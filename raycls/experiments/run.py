@@ -72,9 +72,7 @@ class Experiment:
         searched = searched_settings(model, problem.dataset, problem.split.name) if recipe == "tuned" else {}
         given = searched | dict(changes or {})
         settings = _settings(problem, model, recipe, given)
-        is_open = recipe == "tuned" and not getattr(settings, "epochs", None)
-        steps = model_class.ladder_for(settings) if is_open else {}
-        ladder = {key: factor for key, factor in steps.items() if key not in given}
+        ladder = {key: factor for key, factor in _whole_ladder(model, recipe, settings).items() if key not in given}
         for key in ladder:
             if not isinstance(getattr(settings, key, None), int | float):
                 raise RayclsError(f"The ladder of {model} names {key!r}, which is not one of its numeric settings.")
@@ -107,9 +105,7 @@ class Experiment:
         """What differs from the model's defaults on this data."""
         searched = searched_settings(self.model, self.problem.dataset, self.problem.split.name)
         defaults = _settings(self.problem, self.model, self.recipe, searched if self.recipe == "tuned" else {})
-        is_open = self.recipe == "tuned" and not getattr(self.settings, "epochs", None)
-        steps = self.model_class.ladder_for(self.settings) if is_open else {}
-        pinned = steps.keys() - self.ladder.keys() - searched.keys()
+        pinned = _whole_ladder(self.model, self.recipe, self.settings).keys() - self.ladder.keys() - searched.keys()
         if getattr(self.settings, "quick", False):  # a preset, whose values need no spelling out
             defaults = type(defaults).parse({"quick": True}).model_copy(update={"quick": False})
         changed = {key: value for key, value in self.settings if value != getattr(defaults, key) or key in pinned}
@@ -248,6 +244,12 @@ class Experiment:
 def _settings(problem: Problem, model: str, recipe: str, changes: Mapping[str, Any]) -> Settings:
     by_shape = find_model(model).tuned_for(problem.refit_data) if recipe == "tuned" else {}
     return resolve_settings(model, recipe, by_shape | dict(changes))
+
+
+def _whole_ladder(model: str, recipe: str, settings: Settings) -> dict[str, float]:
+    """Return what a run would choose on validation if none of it were given."""
+    is_open = recipe == "tuned" and not getattr(settings, "epochs", None)
+    return find_model(model).ladder_for(settings) if is_open else {}
 
 
 def run_name(problem: Problem, model: str, setup_hash: str) -> str:
